@@ -1,0 +1,66 @@
+//! What each kind of setting accepts. An error says what was expected.
+
+use std::time::Duration;
+
+use crate::duration::{self, DAY, SECOND};
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Kind {
+    Flag,
+    /// A whole number of at least 1.
+    Count,
+    Percent,
+    /// A duration; a bare number takes the given unit.
+    Span(Option<Duration>),
+    /// A duration between runs.
+    Interval,
+    Uuids,
+    List,
+}
+
+impl Kind {
+    pub(crate) fn check(self, text: &str) -> Result<(), String> {
+        match self {
+            Kind::Flag => flag(text).map(drop),
+            Kind::Count => count(text).map(drop),
+            Kind::Percent => percent(text).map(drop),
+            Kind::Span(_) | Kind::Interval => self.span(text).map(drop),
+            Kind::Uuids | Kind::List => self.list(text).map(drop),
+        }
+    }
+
+    pub(crate) fn span(self, text: &str) -> Result<Duration, String> {
+        let bare_unit = if let Kind::Span(unit) = self { unit } else { None };
+        let span = duration::parse_with_default_unit(text, bare_unit).map_err(|error| error.to_string())?;
+        if matches!(self, Kind::Interval) && !(SECOND..=3650 * DAY).contains(&span) {
+            return Err("expected an interval from 1s to 3650d".to_owned());
+        }
+        Ok(span)
+    }
+
+    pub(crate) fn list(self, text: &str) -> Result<Vec<String>, String> {
+        let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+        match self {
+            Kind::Uuids => items.map(uuid).collect(),
+            _ => Ok(items.map(str::to_owned).collect()),
+        }
+    }
+}
+
+pub(crate) fn flag(text: &str) -> Result<bool, String> {
+    text.trim().to_ascii_lowercase().parse().map_err(|_| "expected true or false".to_owned())
+}
+
+pub(crate) fn count(text: &str) -> Result<u64, String> {
+    text.trim().parse().ok().filter(|count| *count > 0).ok_or_else(|| "expected a whole number of at least 1".into())
+}
+
+pub(crate) fn percent(text: &str) -> Result<u64, String> {
+    let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
+    number.filter(|share| *share <= 100).ok_or_else(|| "expected a whole percentage from 0 to 100".to_owned())
+}
+
+fn uuid(text: &str) -> Result<String, String> {
+    let is_uuid = text.len() == 36 && text.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+    is_uuid.then(|| text.to_ascii_lowercase()).ok_or_else(|| "expected table UUIDs, separated by commas".to_owned())
+}

@@ -1,0 +1,81 @@
+//! The one function that removes files, and the checks that alone can make its argument.
+
+use icesweep_lake::Place;
+use icesweep_lake::storage::{FileStat, Transfer};
+
+use crate::error::Failures;
+use crate::journal::{Batch, Entry, Outcome, State};
+use crate::live::LiveSet;
+use crate::{Job, Result, trash};
+
+/// Files of a recorded batch that may go.
+pub(super) struct Cleared {
+    /// Each file's position in its batch, its place, and where it moves to if there is a trash.
+    files: Vec<(usize, Place, Option<Place>)>,
+    state_after: State,
+}
+
+/// How a file that an earlier attempt recorded looks now.
+#[derive(Clone, Copy)]
+pub(super) enum Sighting {
+    /// This attempt recorded it a moment ago.
+    NotNeeded,
+    Gone,
+    There(FileStat),
+}
+
+/// Clears the candidates that nothing holds, and gives the outcomes of those that stay for good.
+///
+/// `live` must cover the catalog's current head. While a commit may still land, an expiry's live files stay unsettled.
+pub(super) fn check(
+    batch: &Batch,
+    candidates: &[(usize, &Entry, Sighting)],
+    live: &LiveSet,
+    commit_may_land: bool,
+) -> (Cleared, Vec<Outcome>) {
+    let (mut files, mut kept) = (Vec::new(), Vec::new());
+    for (index, entry, sighting) in candidates {
+        let has_changed = matches!(sighting, Sighting::There(stat)
+            if entry.kind.is_orphan() && (stat.size, stat.modified_ms) != (entry.size, entry.modified_ms));
+        match live.hold_on(&entry.place) {
+            Some(_) if commit_may_land && !entry.kind.is_orphan() => {}
+            Some(hold) => kept.push(Outcome::new(*index, State::Kept, hold.name())),
+            None if has_changed => kept.push(Outcome::new(*index, State::Kept, "changed")),
+            None => files.push((*index, entry.place.clone(), trash::place_of(batch, entry))),
+        }
+    }
+    (Cleared { files, state_after: if batch.trash.is_some() { State::Trashed } else { State::Deleted } }, kept)
+}
+
+/// Clears the trash copies of a batch whose retention has lapsed. The caller has put back any that the table needs.
+pub(super) fn check_lapsed(batch: &Batch) -> Cleared {
+    let copies =
+        batch.entries.iter().enumerate().filter(|(_, entry)| matches!(entry.state, State::Trashed | State::Restored));
+    let copies = copies.filter_map(|(index, entry)| Some((index, trash::place_of(batch, entry)?, None)));
+    // The copy of the metadata file is no entry of the batch, so its position is past the end.
+    let metadata = trash::metadata_copy(batch).map(|copy| (batch.entries.len(), copy, None));
+    Cleared { files: copies.chain(metadata).collect(), state_after: State::Purged }
+}
+
+/// Harmless when late or repeated: a deleted path is never used again, and a move never overwrites.
+pub(super) async fn remove(job: &Job, cleared: Cleared, failures: &mut Failures) -> Result<Vec<Outcome>> {
+    if cleared.files.is_empty() {
+        return Ok(Vec::new());
+    }
+    job.journal.permit().await?;
+    let indexes: Vec<usize> = cleared.files.iter().map(|(index, ..)| *index).collect();
+    let files = cleared.files.into_iter();
+    let results = if cleared.state_after == State::Trashed {
+        job.storage.move_files(files.filter_map(|(_, from, to)| Some((from, to?))).collect()).await
+    } else {
+        let deletes = job.storage.delete(files.map(|(_, place, _)| place).collect()).await;
+        deletes.into_iter().map(|result| result.map(|()| Transfer::Done)).collect()
+    };
+    let outcomes = indexes.into_iter().zip(results).map(|(index, result)| match result {
+        Ok(Transfer::Done) => Outcome::new(index, cleared.state_after, ""),
+        Ok(Transfer::NoSource) => Outcome::new(index, State::Deleted, "it was already gone"),
+        Ok(Transfer::TargetExists) => Outcome::new(index, State::Restored, "it had been put back"),
+        Err(error) => Outcome::new(index, State::Failed, failures.note(error)),
+    });
+    Ok(outcomes.collect())
+}

@@ -1,0 +1,195 @@
+//! Carries out recorded batches: catch up with the head, check, remove, settle.
+
+mod cleared;
+mod damage;
+
+use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
+
+use icesweep_lake::{Place, Table};
+
+use self::cleared::Sighting;
+use crate::error::Failures;
+use crate::guards::Guarded;
+use crate::journal::{Batch, BatchId, Entry, Selection, Settlement, State};
+use crate::live::LiveSet;
+use crate::plan::{Plan, SavedPlan};
+use crate::{Error, Job, Report, Result, trash};
+
+pub(crate) struct Deleter<'a> {
+    job: &'a Job,
+    guarded: &'a Guarded,
+    /// The newest version that has been loaded. Once `live_is_whole`, `live` covers all of it.
+    head: Arc<Table>,
+    live: LiveSet,
+    live_is_whole: bool,
+    saved: Option<&'a SavedPlan>,
+    open: VecDeque<OpenBatch>,
+    /// The batches whose files this job has removed or found gone.
+    done: Vec<(BatchId, Batch)>,
+    failures: Failures,
+}
+
+struct OpenBatch {
+    id: BatchId,
+    batch: Batch,
+    is_inherited: bool,
+}
+
+impl<'a> Deleter<'a> {
+    /// True if earlier jobs left files to delete or trash to empty.
+    pub(crate) async fn has_work(job: &Job, table: &Table) -> Result<bool> {
+        Ok(!job.journal.read(Selection::Unsettled(table)).await?.is_empty()
+            || !job.journal.read(Selection::LapsedTrash(table)).await?.is_empty())
+    }
+
+    /// Takes over the batches that earlier jobs left. With a `saved` plan, only the files in it are touched.
+    pub(crate) async fn open(
+        job: &'a Job,
+        guarded: &'a Guarded,
+        live: LiveSet,
+        saved: Option<&'a SavedPlan>,
+    ) -> Result<Self> {
+        let inherited = job.journal.read(Selection::Unsettled(&guarded.table)).await?;
+        Ok(Deleter {
+            job,
+            guarded,
+            head: guarded.table.clone(),
+            live,
+            live_is_whole: false,
+            saved,
+            open: inherited.into_iter().map(|(id, batch)| OpenBatch { id, batch, is_inherited: true }).collect(),
+            done: Vec::new(),
+            failures: Failures::default(),
+        })
+    }
+
+    pub(crate) fn open_batches(&self) -> impl Iterator<Item = &Batch> {
+        self.open.iter().map(|open| &open.batch)
+    }
+
+    pub(crate) fn backlog(&self) -> usize {
+        self.open_batches().map(|batch| batch.unsettled().count()).sum()
+    }
+
+    /// Each file and snapshot is on record once, so that the totals count it once.
+    pub(crate) fn leave_out_what_is_on_record(&self, plan: &mut Plan) {
+        let recorded: HashSet<&Place> =
+            self.open_batches().flat_map(Batch::unsettled).map(|(_, entry)| &entry.place).collect();
+        plan.files.retain(|file| !recorded.contains(&file.place));
+        for removal in self.open_batches().map(|batch| &batch.removal) {
+            plan.removal.snapshot_ids.retain(|id| !removal.snapshot_ids.contains(id));
+            plan.removal.ref_names.retain(|name| !removal.ref_names.contains(name));
+        }
+    }
+
+    pub(crate) async fn record(&mut self, batch: Batch) -> Result<()> {
+        let id = self.job.journal.record(&batch, false).await?;
+        self.job.report.advance(0);
+        self.open.push_back(OpenBatch { id, batch, is_inherited: false });
+        Ok(())
+    }
+
+    /// No commit of this job may still be undecided.
+    pub(crate) async fn finish_batches(&mut self) -> Result<()> {
+        while let Some(open) = self.open.pop_front() {
+            self.finish_batch(open).await?;
+        }
+        Ok(())
+    }
+
+    /// Checks what went against the head as it is now, whatever `outcome` was, and then empties lapsed trash.
+    pub(crate) async fn close(mut self, outcome: Result<()>) -> Result<()> {
+        if !self.done.is_empty() && !matches!(outcome, Err(Error::Damage(_))) {
+            match self.catch_up().await {
+                Err(error) if outcome.is_ok() || matches!(error, Error::Damage(_)) => return Err(error),
+                _ => {}
+            }
+        }
+        outcome?;
+        if self.saved.is_none() {
+            self.empty_lapsed_trash().await?;
+        }
+        self.failures.into_result("deleted")
+    }
+
+    async fn finish_batch(&mut self, OpenBatch { id, mut batch, is_inherited }: OpenBatch) -> Result<()> {
+        let in_plan = |entry: &Entry| self.saved.is_none_or(|saved| saved.covers(entry));
+        let mut candidates: Vec<_> = batch
+            .unsettled()
+            .filter(|(_, entry)| in_plan(entry))
+            .map(|(index, entry)| (index, entry, Sighting::NotNeeded))
+            .collect();
+        if is_inherited {
+            let stats =
+                self.job.storage.stat(candidates.iter().map(|(_, entry, _)| entry.place.clone()).collect()).await?;
+            for ((.., sighting), stat) in candidates.iter_mut().zip(stats) {
+                *sighting = stat.map_or(Sighting::Gone, Sighting::There);
+            }
+        }
+        self.catch_up().await?;
+        // An earlier attempt's commit was based on a version no newer than the one that this job first saw.
+        let commit_may_land = self.head.metadata_file == self.guarded.table.metadata_file;
+        let lost: Vec<usize> = (candidates.iter())
+            .filter(|(_, entry, sighting)| matches!(sighting, Sighting::Gone) && self.live.needs(&entry.place))
+            .map(|(index, ..)| *index)
+            .collect();
+        if !lost.is_empty() {
+            return Err(damage::put_back(self.job, id, &mut batch, &lost).await?.into_error());
+        }
+
+        let (cleared, mut outcomes) = cleared::check(&batch, &candidates, &self.live, commit_may_land);
+        self.job.report.advance(candidates.len());
+        outcomes.extend(cleared::remove(self.job, cleared, &mut self.failures).await?);
+        let remaining: HashSet<i64> =
+            self.head.metadata.snapshots.iter().map(|snapshot| snapshot.snapshot_id).collect();
+        let snapshots_expired = batch.removal.snapshot_ids.iter().filter(|id| !remaining.contains(id)).count();
+        if outcomes.is_empty() && snapshots_expired == 0 && (commit_may_land || !batch.entries.is_empty()) {
+            return Ok(());
+        }
+        for outcome in &outcomes {
+            batch.entries[outcome.index].state = outcome.state;
+        }
+        self.done.push((id, batch));
+        Ok(self.job.journal.settle(id, Settlement { outcomes, snapshots_expired, trash_emptied: false }).await?)
+    }
+
+    /// Makes `live` cover the catalog's true head, and fails loudly if that head needs a file that has gone.
+    async fn catch_up(&mut self) -> Result<()> {
+        let has_moved = !self.job.catalog.is_head(&self.head).await?;
+        if self.live_is_whole && !has_moved {
+            return Ok(());
+        }
+        self.live_is_whole = false;
+        if has_moved {
+            self.head = self.job.reload(&self.head).await?;
+        }
+        // Its own report, so that the job's stage goes on showing the deletes.
+        let added = self.live.add_table(&self.head, &Report::default()).await;
+        damage::check(self.job, &self.head, &self.live, &added, &mut self.done).await?;
+        added?;
+        self.live_is_whole = true;
+        Ok(())
+    }
+
+    async fn empty_lapsed_trash(&mut self) -> Result<()> {
+        for (id, mut batch) in self.job.journal.read(Selection::LapsedTrash(&self.guarded.table)).await? {
+            self.catch_up().await?;
+            let is_needed = |entry: &Entry| entry.state == State::Trashed && self.live.needs(&entry.place);
+            let needed: Vec<usize> =
+                (0..batch.entries.len()).filter(|index| is_needed(&batch.entries[*index])).collect();
+            if !needed.is_empty() {
+                return Err(damage::put_back(self.job, id, &mut batch, &needed).await?.into_error());
+            }
+            let mut outcomes = cleared::remove(self.job, cleared::check_lapsed(&batch), &mut self.failures).await?;
+            let trash_emptied = outcomes.iter().all(|outcome| outcome.state == State::Purged);
+            let was_trashed =
+                |index: usize| batch.entries.get(index).is_some_and(|entry| entry.state == State::Trashed);
+            outcomes.retain(|outcome| outcome.state == State::Purged && was_trashed(outcome.index));
+            trash::tidy(self.job, &batch).await;
+            self.job.journal.settle(id, Settlement { outcomes, snapshots_expired: 0, trash_emptied }).await?;
+            self.job.report.advance(0);
+        }
+        Ok(())
+    }
+}

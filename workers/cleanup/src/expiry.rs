@@ -1,0 +1,152 @@
+//! `expire-snapshots`: journal what only the doomed snapshots reach, commit, then delete what the true head lacks.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use icesweep_lake::catalog::Commit;
+use icesweep_lake::metadata::{Removal, Snapshot};
+use icesweep_lake::{Place, Table};
+use icesweep_settings::{names, quote};
+
+use crate::delete::Deleter;
+use crate::guards::Guarded;
+use crate::journal::Entry;
+use crate::live::{Hold, LiveSet};
+use crate::plan::{Plan, SavedPlan};
+use crate::retention::Retention;
+use crate::{Error, Job, Mode, Result, trash};
+
+const COMMIT_TRIES: u32 = 8;
+const FIRST_COMMIT_WAIT: Duration = Duration::from_millis(10);
+
+pub(crate) async fn run(job: &Job, guarded: &Guarded) -> Result<()> {
+    let table = &guarded.table;
+    let trash = trash::for_job(job, guarded)?;
+    let saved = SavedPlan::load(job, table).await?;
+    let limit = saved.as_ref().map(|saved| &saved.removal);
+    let mut retention = Retention::decide(&table.metadata, &guarded.settings, job.now_ms, limit)?;
+    if let Some(reason) = reason_not_to_commit(guarded).filter(|_| !retention.removal.is_empty()) {
+        job.report.skip(reason);
+        retention = Retention::decide(&table.metadata, &guarded.settings, job.now_ms, Some(&Removal::default()))?;
+    }
+    describe(job, &retention);
+    if retention.removal.is_empty() && job.mode != Mode::DryRun && !Deleter::has_work(job, table).await? {
+        Plan::default().describe(job);
+        return Ok(());
+    }
+
+    let (mut plan, live) = plan(job, guarded, &retention).await?;
+    if let Some(saved) = &saved {
+        saved.limit(job, &mut plan);
+    }
+    plan.describe(job);
+    if job.mode == Mode::DryRun {
+        return plan.save(job, table).await;
+    }
+
+    let mut deleter = Deleter::open(job, guarded, live, saved.as_ref()).await?;
+    deleter.leave_out_what_is_on_record(&mut plan);
+    for batch in plan.into_batches(table, trash) {
+        deleter.record(batch).await?;
+    }
+    if !retention.removal.is_empty() {
+        trash::keep_metadata(job, table, deleter.open_batches()).await?;
+        commit(job, table.clone(), retention.removal).await?;
+    }
+    job.report.begin("deleting files", deleter.backlog());
+    let outcome = deleter.finish_batches().await;
+    deleter.close(outcome).await
+}
+
+/// The files that only the removed snapshots reach, and the live set of the retained ones.
+pub(crate) async fn plan(job: &Job, guarded: &Guarded, retention: &Retention) -> Result<(Plan, LiveSet)> {
+    let table = &guarded.table;
+    let own_folders = own_folders(guarded)?;
+    let (doomed, retained): (Vec<&Snapshot>, Vec<&Snapshot>) = table
+        .metadata
+        .snapshots
+        .iter()
+        .partition(|snapshot| retention.removal.snapshot_ids.contains(&snapshot.snapshot_id));
+    let mut live = LiveSet::empty(table, &guarded.settings)?;
+    live.add_snapshots(table, retained, &job.report).await?;
+    live.add_rivals(guarded, &job.report).await?;
+
+    let mut plan = Plan { removal: retention.removal.clone(), ..Plan::default() };
+    let mut seen = HashSet::new();
+    let judge = |file: Entry| {
+        let is_outside = !own_folders.iter().any(|folder| file.place.below(folder).is_some());
+        match live.hold_on(&file.place).or(is_outside.then_some(Hold::Outside)) {
+            Some(Hold::Live) => {}
+            _ if !seen.insert(file.place.clone()) => {}
+            Some(hold) => plan.keep(hold, file.size),
+            None => plan.files.push(file),
+        }
+    };
+    live.reach.clone().walk(table, doomed, live.rigour, &job.report, judge).await?;
+    Ok((plan, live))
+}
+
+/// Where an expiry may delete: the table's location and write paths, and what the operator has allowed.
+fn own_folders(guarded: &Guarded) -> Result<Vec<Place>> {
+    let mut folders = guarded.table.outside_folders();
+    folders.push(guarded.table.location.clone());
+    for path in guarded.settings.list(&names::OUTSIDE_LOCATIONS)? {
+        let not_absolute = || {
+            Error::Refused(format!(
+                "{} has {}, which is not an absolute path",
+                names::OUTSIDE_LOCATIONS.name,
+                quote(&path)
+            ))
+        };
+        folders.push(Place::parse(&path).ok_or_else(not_absolute)?.real());
+    }
+    Ok(folders)
+}
+
+/// A commit would fork the table away from a version that descends from the head, and hide it from later guards.
+pub(crate) fn reason_not_to_commit(guarded: &Guarded) -> Option<String> {
+    let head = &guarded.table.metadata;
+    let known: HashSet<i64> = head.snapshots.iter().map(|snapshot| snapshot.snapshot_id).collect();
+    let is_unlanded_expiry = |version: &Table| {
+        let (snapshots, refs) = (&version.metadata.snapshots, &version.metadata.refs);
+        snapshots.iter().all(|snapshot| known.contains(&snapshot.snapshot_id))
+            && snapshots.len() + refs.len() < head.snapshots.len() + head.refs.len()
+    };
+    let rival = guarded.rivals.iter().find(|rival| rival.descends_from_head && !is_unlanded_expiry(&rival.table))?;
+    Some(format!(
+        "{} descends from this catalog's head, so another catalog may be writing the table; clean it through that \
+         catalog, or remove that file if it is left from a failed commit",
+        rival.table.metadata_file
+    ))
+}
+
+fn describe(job: &Job, retention: &Retention) {
+    job.report.note("snapshots-planned", retention.removal.snapshot_ids.len());
+    job.report.note("snapshots-retained", retention.retained.len());
+    job.report.note_list("refs-planned", &retention.removal.ref_names);
+    job.report.note_list("holds", retention.holds());
+}
+
+/// Returns once every commit that it sent is known to have landed or never to land.
+async fn commit(job: &Job, mut base: Arc<Table>, mut removal: Removal) -> Result<()> {
+    job.report.begin("committing", 0);
+    for tries in 0..COMMIT_TRIES {
+        job.journal.permit().await?;
+        match job.catalog.commit(&base, &removal, job.now_ms).await? {
+            Commit::Applied => return Ok(()),
+            Commit::Unknown(cause) if job.catalog.is_head(&base).await.unwrap_or(true) => {
+                return Err(Error::CommitUnknown(cause));
+            }
+            // Once the base is no longer the head, an unknown commit has landed or never will, and the head shows which.
+            Commit::Unknown(_) | Commit::Conflict => tokio::time::sleep(FIRST_COMMIT_WAIT * 2u32.pow(tries)).await,
+        }
+        // The removal can only shrink, so the journal still covers it and no manifest is read again.
+        base = job.reload(&base).await?;
+        removal = Retention::decide(&base.metadata, &job.settings(&base), job.now_ms, Some(&removal))?.removal;
+        if removal.is_empty() {
+            return Ok(());
+        }
+    }
+    Err(Error::TooManyConflicts(COMMIT_TRIES))
+}

@@ -1,0 +1,167 @@
+//! `table explain`: where a table's bytes are, and what holds them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use icesweep_lake::metadata::Snapshot;
+use icesweep_lake::storage::Found;
+use icesweep_lake::{self as lake, Place};
+use icesweep_settings::cause_chain;
+
+use crate::guards::{self, Guarded};
+use crate::job::GC_DISABLED;
+use crate::journal::Entry;
+use crate::live::{self, Hold, LiveSet, PathSet};
+use crate::plan::Tally;
+use crate::reach::Reach;
+use crate::retention::{Reason, Retention};
+use crate::{Error, Job, Result, expiry, orphans, trash};
+
+#[derive(Debug, Default)]
+pub struct Explanation {
+    /// Each file counts once, in the first share that holds it.
+    pub shares: Vec<Share>,
+    /// Why a cleanup would not run, or not in full.
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Share {
+    pub holder: &'static str,
+    pub name: String,
+    pub files: u64,
+    pub bytes: u64,
+    pub reclaimable: bool,
+}
+
+pub async fn explain(job: &Job) -> Result<Explanation> {
+    let mut explanation = Explanation::default();
+    let table = job.load().await?;
+    let neighbours = job.journal.open_table(&table).await?;
+    let guarded = match guards::check(job, table.clone(), &neighbours).await {
+        Ok(guarded) => guarded,
+        Err(error) => {
+            explanation.note_refusal(error)?;
+            Guarded { settings: job.settings(&table), table, rivals: Vec::new() }
+        }
+    };
+    if !guarded.settings.gc_enabled()? {
+        explanation.notes.push(GC_DISABLED.to_owned());
+    }
+    let may_clean = explanation.notes.is_empty();
+
+    let retention = Retention::decide(&guarded.table.metadata, &guarded.settings, job.now_ms, None)?;
+    explanation.add_retained(job, &guarded, &retention).await?;
+    explanation.add_metadata(job, &guarded).await?;
+
+    let (plan, mut live) = expiry::plan(job, &guarded, &retention).await?;
+    let obstacle = expiry::reason_not_to_commit(&guarded);
+    explanation.add("expirable", "", plan.tally(), may_clean && obstacle.is_none());
+    explanation.notes.extend(obstacle);
+    explanation.add_kept(&plan.kept);
+
+    live.add_table(&guarded.table, &job.report).await?;
+    match orphans::find(job, &guarded, &live).await {
+        Ok(orphans) => {
+            explanation.add("orphans", "", orphans.plan.tally(), may_clean);
+            explanation.add_kept(&orphans.plan.kept);
+        }
+        Err(error) => explanation.note_refusal(error)?,
+    }
+    explanation.add("trash", "", trash_tally(job, &guarded.table.location).await?, false);
+    Ok(explanation)
+}
+
+impl Explanation {
+    fn add(&mut self, holder: &'static str, name: &str, tally: Tally, reclaimable: bool) {
+        if let Some(share) = self.shares.iter_mut().find(|share| share.holder == holder && share.name == name) {
+            share.files += tally.files;
+            share.bytes = share.bytes.saturating_add(tally.bytes);
+        } else if tally.files > 0 {
+            self.shares.push(Share {
+                holder,
+                name: name.to_owned(),
+                files: tally.files,
+                bytes: tally.bytes,
+                reclaimable,
+            });
+        }
+    }
+
+    fn note_refusal(&mut self, error: Error) -> Result<()> {
+        match error {
+            Error::Refused(_)
+            | Error::LiveFileMissing(_)
+            | Error::NeighbourUnreadable { .. }
+            | Error::Lake(lake::Error::Unsupported(_)) => self.notes.push(cause_chain(&error)),
+            other => return Err(other),
+        }
+        Ok(())
+    }
+
+    async fn add_retained(&mut self, job: &Job, guarded: &Guarded, retention: &Retention) -> Result<()> {
+        let mut groups: BTreeMap<&Reason, Vec<&Snapshot>> = BTreeMap::new();
+        for snapshot in &guarded.table.metadata.snapshots {
+            if let Some(reason) = retention.retained.get(&snapshot.snapshot_id) {
+                groups.entry(reason).or_default().push(snapshot);
+            }
+        }
+        let rigour = LiveSet::empty(&guarded.table, &guarded.settings)?.rigour;
+        let (mut reach, mut counted) = (Reach::default(), PathSet::default());
+        for (reason, snapshots) in groups {
+            let mut tally = Tally::default();
+            let count = |file: Entry| {
+                if counted.insert(file.place.as_str()) {
+                    tally.add(file.size);
+                }
+            };
+            reach.walk(&guarded.table, snapshots, rigour, &job.report, count).await?;
+            let (holder, name) = match reason {
+                Reason::Current => ("current", ""),
+                Reason::History | Reason::Unplanned => ("history", ""),
+                Reason::Branch(name) => ("branch", name.as_str()),
+                Reason::Tag(name) => ("tag", name.as_str()),
+                Reason::FlinkJob(job) => ("flink-hold", job.as_str()),
+                Reason::LastCommit => ("commit-hold", ""),
+            };
+            self.add(holder, name, tally, false);
+        }
+        Ok(())
+    }
+
+    async fn add_metadata(&mut self, job: &Job, guarded: &Guarded) -> Result<()> {
+        let mut tally = Tally::default();
+        let stats = job.storage.stat(live::metadata_files(&guarded.table).collect()).await?;
+        stats.into_iter().flatten().for_each(|stat| tally.add(stat.size));
+        self.add("metadata", "", tally, false);
+        Ok(())
+    }
+
+    fn add_kept(&mut self, kept: &BTreeMap<Hold, Tally>) {
+        for (hold, tally) in kept {
+            let (holder, name) = match hold {
+                Hold::Live => continue,
+                Hold::Young => ("young-orphans", ""),
+                Hold::Flink => ("flink-hold", ""),
+                Hold::OtherCatalog => ("other-catalog", ""),
+                Hold::Outside => ("outside", ""),
+                other => ("kept", other.name()),
+            };
+            self.add(holder, name, *tally, false);
+        }
+    }
+}
+
+async fn trash_tally(job: &Job, location: &Place) -> Result<Tally> {
+    let mut tally = Tally::default();
+    let mut chunks = job.storage.walk(&trash::root(location), Arc::new(|_| false));
+    while let Some(chunk) = chunks.try_next().await? {
+        for found in chunk {
+            if let Found::File(_, stat) = found {
+                tally.add(stat.size);
+            }
+        }
+    }
+    Ok(tally)
+}

@@ -1,0 +1,101 @@
+use std::sync::Arc;
+
+use icesweep_lake::catalog::Catalog;
+use icesweep_lake::storage::Storage;
+use icesweep_lake::{Table, TableName};
+use icesweep_settings::{Action, Properties, Settings};
+
+use crate::guards::{self, Guarded};
+use crate::{Error, Journal, Report, Result, expiry, restore, sweep, trash};
+
+/// Why a job runs, and how far it goes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Asked,
+    /// Runs only if the action is still enabled, and stops at the brake.
+    Scheduled,
+    /// Saves its plan and changes nothing.
+    DryRun,
+    /// Does no more than a saved plan says.
+    ApplyPlan,
+}
+
+/// Everything that one attempt at one process works with.
+pub struct Job {
+    pub process_id: i64,
+    pub mode: Mode,
+    pub table: TableName,
+    /// Settings for this run.
+    pub overrides: Properties,
+    pub catalog_properties: Properties,
+    /// All ages are measured from this one moment.
+    pub now_ms: i64,
+    pub catalog: Arc<dyn Catalog>,
+    pub storage: Arc<dyn Storage>,
+    pub journal: Arc<dyn Journal>,
+    pub report: Arc<Report>,
+}
+
+impl Job {
+    pub async fn run(&self, action: Action) -> Result<()> {
+        if action == Action::Restore {
+            return restore::run(self).await;
+        }
+        let table = self.load().await?;
+        let neighbours = self.journal.open_table(&table).await?;
+        let settings = self.settings(&table);
+        if let Some(reason) = self.reason_to_skip(action, &settings)? {
+            self.report.skip(reason);
+            return Ok(());
+        }
+        let guarded = guards::check(self, table, &neighbours).await?;
+        let outcome = match action {
+            Action::CleanOrphanFiles => sweep::run(self, &guarded).await,
+            Action::ExpireSnapshots => expiry::run(self, &guarded).await,
+            Action::PurgeTrash | Action::Restore => trash::run(self, &guarded).await,
+        };
+        match outcome {
+            Err(error) => Err(self.excuse(error, &guarded).await),
+            done => done,
+        }
+    }
+
+    pub(crate) async fn load(&self) -> Result<Arc<Table>> {
+        Ok(Arc::new(self.catalog.load(&self.table).await?))
+    }
+
+    /// Loads the head, and makes sure that it is still the table that the job began with.
+    pub(crate) async fn reload(&self, earlier: &Table) -> Result<Arc<Table>> {
+        let head = self.load().await?;
+        if head.metadata.table_uuid != earlier.metadata.table_uuid || head.location != earlier.location {
+            let replaced = Error::Refused("its name now belongs to another table or location".to_owned());
+            return Err(Error::TableMoved(Box::new(replaced)));
+        }
+        if !self.settings(&head).gc_enabled()? {
+            return Err(Error::TableMoved(Box::new(Error::Refused(GC_DISABLED.to_owned()))));
+        }
+        Ok(head)
+    }
+
+    pub(crate) fn settings(&self, table: &Table) -> Settings {
+        Settings::new(&self.overrides, &table.metadata.properties, &self.catalog_properties)
+    }
+
+    fn reason_to_skip(&self, action: Action, settings: &Settings) -> Result<Option<&'static str>> {
+        if !settings.gc_enabled()? {
+            return Ok(Some(GC_DISABLED));
+        }
+        let needs_schedule = self.mode == Mode::Scheduled && Action::CLEANUPS.contains(&action);
+        Ok((needs_schedule && settings.schedule(action)?.is_none()).then_some("the action is no longer enabled"))
+    }
+
+    /// A file can be missing just because someone else's expiry overtook this job.
+    async fn excuse(&self, error: Error, guarded: &Guarded) -> Error {
+        if error.missing_file().is_some() && matches!(self.catalog.is_head(&guarded.table).await, Ok(false)) {
+            return Error::TableMoved(Box::new(error));
+        }
+        error
+    }
+}
+
+pub(crate) const GC_DISABLED: &str = "gc.enabled is false";

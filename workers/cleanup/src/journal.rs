@@ -1,0 +1,158 @@
+//! The record that a job keeps with its coordinator.
+//!
+//! A batch is recorded before any of its files is touched, and settled afterwards. Unsettled batches belong to the
+//! table, not to the job: whichever job comes next checks them afresh and finishes them.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use icesweep_lake::catalog::CatalogConfig;
+use icesweep_lake::metadata::Removal;
+use icesweep_lake::{Place, Table, TableName};
+
+pub type BatchId = i64;
+
+#[derive(Debug, thiserror::Error)]
+pub enum JournalError {
+    /// The job was cancelled, paused or handed back, or has lost its lease.
+    #[error("the job was told to stop")]
+    Stopped,
+    #[error("the coordinator refused the job's record: {0}")]
+    Failed(String),
+}
+
+#[async_trait]
+pub trait Journal: Send + Sync {
+    /// Says what the job found, and returns the known tables that were last seen at, above or below its location.
+    async fn open_table(&self, table: &Table) -> Result<Vec<Neighbour>, JournalError>;
+
+    async fn read(&self, selection: Selection<'_>) -> Result<Vec<(BatchId, Batch)>, JournalError>;
+
+    /// Puts files on record as about to be deleted, or as a saved plan.
+    async fn record(&self, batch: &Batch, plan_only: bool) -> Result<BatchId, JournalError>;
+
+    async fn settle(&self, batch: BatchId, settlement: Settlement) -> Result<(), JournalError>;
+
+    /// Returns once the job may change the table: it holds a lease that it can trust, and nobody has stopped it.
+    async fn permit(&self) -> Result<(), JournalError>;
+}
+
+#[derive(Clone)]
+pub struct Neighbour {
+    /// The name that people know it by.
+    pub label: String,
+    /// `None` for a table that is known only by its path.
+    pub catalog: Option<CatalogConfig>,
+    pub name: TableName,
+}
+
+#[derive(Clone, Copy)]
+pub enum Selection<'a> {
+    Unsettled(&'a Table),
+    LapsedTrash(&'a Table),
+    /// Those of the process whose plan is applied or whose files are restored.
+    SourceProcess,
+}
+
+#[derive(Debug, Clone)]
+pub struct Batch {
+    pub table_uuid: String,
+    pub table_location: Place,
+    pub entries: Vec<Entry>,
+    /// For an expiry, the metadata file that it was planned from.
+    pub base_metadata: Option<Place>,
+    /// Empty but in an expiry's first batch.
+    pub removal: Removal,
+    pub trash: Option<Trash>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Trash {
+    pub folder: Place,
+    pub retention: Duration,
+}
+
+#[derive(Debug, Clone)]
+pub struct Entry {
+    pub place: Place,
+    pub size: u64,
+    /// Known for orphans only.
+    pub modified_ms: Option<i64>,
+    pub kind: Kind,
+    pub state: State,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    OrphanData,
+    OrphanMetadata,
+    Data,
+    PositionDeletes,
+    EqualityDeletes,
+    Manifest,
+    ManifestList,
+    Statistics,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Planned,
+    Pending,
+    Deleted,
+    Trashed,
+    Kept,
+    Failed,
+    Restored,
+    Purged,
+}
+
+#[derive(Debug, Default)]
+pub struct Settlement {
+    pub outcomes: Vec<Outcome>,
+    /// How many of the batch's snapshots the table no longer has.
+    pub snapshots_expired: usize,
+    pub trash_emptied: bool,
+}
+
+#[derive(Debug)]
+pub struct Outcome {
+    /// The file's position in its batch.
+    pub index: usize,
+    pub state: State,
+    pub note: String,
+}
+
+impl Outcome {
+    pub(crate) fn new(index: usize, state: State, note: impl Into<String>) -> Self {
+        Outcome { index, state, note: note.into() }
+    }
+}
+
+impl Entry {
+    pub(crate) fn new(place: Place, size: u64, kind: Kind) -> Self {
+        Entry { place, size, modified_ms: None, kind, state: State::Pending }
+    }
+}
+
+impl Kind {
+    pub fn is_orphan(self) -> bool {
+        matches!(self, Kind::OrphanData | Kind::OrphanMetadata)
+    }
+}
+
+impl State {
+    /// True while the file is still to be deleted.
+    pub fn is_unsettled(self) -> bool {
+        matches!(self, State::Pending | State::Failed)
+    }
+}
+
+impl Batch {
+    pub(crate) fn unsettled(&self) -> impl Iterator<Item = (usize, &Entry)> {
+        self.entries.iter().enumerate().filter(|(_, entry)| entry.state.is_unsettled())
+    }
+
+    pub(crate) fn is_of(&self, table: &Table) -> bool {
+        self.table_uuid == table.metadata.table_uuid && self.table_location == table.location
+    }
+}

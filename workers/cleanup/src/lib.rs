@@ -1,0 +1,29 @@
+//! The cleanup actions. Each is a plan, which only reads, and then an apply; a dry run is the first half.
+//!
+//! No reachable file is deleted, whatever crashes, pauses, repeats or races: only [`delete`] removes files, and only
+//! those that are on record in the [`Journal`] and that the catalog's current head does not reach.
+
+mod delete;
+mod error;
+mod expiry;
+pub mod explain;
+mod flink;
+mod guards;
+mod job;
+pub mod journal;
+mod live;
+mod orphans;
+mod plan;
+mod reach;
+mod report;
+mod restore;
+mod retention;
+mod scope;
+mod sweep;
+mod trash;
+pub mod verify;
+
+pub use error::{Error, Result};
+pub use job::{Job, Mode};
+pub use journal::Journal;
+pub use report::{Report, Stage};

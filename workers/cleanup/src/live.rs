@@ -1,0 +1,168 @@
+//! The live set: every file that must stay. It only grows, so it errs towards keeping.
+
+use std::collections::HashSet;
+
+use icesweep_lake::metadata::Snapshot;
+use icesweep_lake::{Place, Table};
+use icesweep_settings::{Settings, names};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::guards::Guarded;
+use crate::journal::{Entry, Kind};
+use crate::reach::{Reach, Rigour};
+use crate::scope::Scope;
+use crate::{Report, Result};
+
+/// Paths held as hashes. A collision can only make a file look wanted.
+#[derive(Debug, Default)]
+pub(crate) struct PathSet(HashSet<u64>);
+
+impl PathSet {
+    pub(crate) fn insert(&mut self, path: &str) -> bool {
+        self.0.insert(xxh3_64(path.as_bytes()))
+    }
+
+    pub(crate) fn contains(&self, path: &str) -> bool {
+        !self.0.is_empty() && self.0.contains(&xxh3_64(path.as_bytes()))
+    }
+}
+
+/// Why a file that looked like garbage stays.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Hold {
+    Live,
+    /// The table names a file of this name under another scheme, host or mount, which may be this one.
+    OtherSpelling,
+    OtherCatalog,
+    Young,
+    UnknownAge,
+    Flink,
+    /// A symlink, a symlink's target, or no regular file.
+    NotPlain,
+    /// Outside the table's own locations.
+    Outside,
+    /// Not in the plan that is being applied.
+    Unplanned,
+}
+
+impl Hold {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Hold::Live => "live",
+            Hold::OtherSpelling => "other-spelling",
+            Hold::OtherCatalog => "other-catalog",
+            Hold::Young => "young",
+            Hold::UnknownAge => "unknown-age",
+            Hold::Flink => "flink",
+            Hold::NotPlain => "not-a-plain-file",
+            Hold::Outside => "outside-table",
+            Hold::Unplanned => "not-in-plan",
+        }
+    }
+}
+
+pub(crate) struct LiveSet {
+    pub scope: Scope,
+    pub rigour: Rigour,
+    pub reach: Reach,
+    /// How many of the needed files a listing of the scope must show.
+    pub listable: u64,
+    location: Place,
+    /// Files without which a snapshot cannot be read.
+    needed: PathSet,
+    /// Files that the table names but can do without: logged metadata, statistics, the hint.
+    named: PathSet,
+    /// The bare names of live files outside the table's location.
+    outside_names: PathSet,
+    of_rivals: PathSet,
+}
+
+impl LiveSet {
+    pub(crate) fn empty(table: &Table, settings: &Settings) -> Result<Self> {
+        Ok(LiveSet {
+            scope: Scope::of(table),
+            rigour: if settings.flag(&names::CHECK_TOTALS)? { Rigour::Full } else { Rigour::IgnoreTotals },
+            reach: Reach::default(),
+            listable: 0,
+            location: table.location.clone(),
+            needed: PathSet::default(),
+            named: PathSet::default(),
+            outside_names: PathSet::default(),
+            of_rivals: PathSet::default(),
+        })
+    }
+
+    /// Everything that the table or a rival reaches.
+    pub(crate) async fn of(guarded: &Guarded, report: &Report) -> Result<Self> {
+        let mut live = LiveSet::empty(&guarded.table, &guarded.settings)?;
+        live.add_table(&guarded.table, report).await?;
+        live.add_rivals(guarded, report).await?;
+        Ok(live)
+    }
+
+    pub(crate) async fn add_table(&mut self, table: &Table, report: &Report) -> Result<()> {
+        for file in table.metadata.statistics_files() {
+            self.add(&table.locate(&file.statistics_path)?, false);
+        }
+        self.add_snapshots(table, table.metadata.snapshots.iter().collect(), report).await
+    }
+
+    /// Adds the table's metadata files, and what `snapshots` reach. After an error the set is incomplete.
+    pub(crate) async fn add_snapshots(
+        &mut self,
+        table: &Table,
+        snapshots: Vec<&Snapshot>,
+        report: &Report,
+    ) -> Result<()> {
+        metadata_files(table).for_each(|file| self.add(&file, false));
+        let mut reach = std::mem::take(&mut self.reach);
+        reach
+            .walk(table, snapshots, self.rigour, report, |file| self.add(&file.place, file.kind != Kind::Statistics))
+            .await?;
+        self.reach = reach;
+        Ok(())
+    }
+
+    pub(crate) async fn add_rivals(&mut self, guarded: &Guarded, report: &Report) -> Result<()> {
+        let mut reach = self.reach.clone();
+        for table in guarded.rivals.iter().map(|rival| &rival.table) {
+            for file in metadata_files(table) {
+                self.of_rivals.insert(file.as_str());
+            }
+            let hold = |file: Entry| _ = self.of_rivals.insert(file.place.as_str());
+            reach.walk(table, table.metadata.snapshots.iter().collect(), Rigour::AllowMissing, report, hold).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn needs(&self, file: &Place) -> bool {
+        self.needed.contains(file.as_str())
+    }
+
+    pub(crate) fn hold_on(&self, file: &Place) -> Option<Hold> {
+        if self.needs(file) || self.named.contains(file.as_str()) {
+            Some(Hold::Live)
+        } else if self.outside_names.contains(file.name()) {
+            Some(Hold::OtherSpelling)
+        } else {
+            self.of_rivals.contains(file.as_str()).then_some(Hold::OtherCatalog)
+        }
+    }
+
+    fn add(&mut self, file: &Place, is_needed: bool) {
+        if file.below(&self.location).is_none() {
+            self.outside_names.insert(file.name());
+        }
+        if !is_needed {
+            self.named.insert(file.as_str());
+        } else if self.needed.insert(file.as_str()) && self.scope.shows(file) {
+            self.listable += 1;
+        }
+    }
+}
+
+/// The head, the logged versions and the hint.
+pub(crate) fn metadata_files(table: &Table) -> impl Iterator<Item = Place> {
+    let hint = table.location.join("metadata").real().join("version-hint.text");
+    table.logged_metadata_files().chain([table.metadata_file.clone(), hint])
+}

@@ -1,0 +1,166 @@
+//! Finds the files in a table's folders that nothing names. Reads only.
+
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use icesweep_lake::manifest::ManifestRef;
+use icesweep_lake::metadata::is_metadata_name;
+use icesweep_lake::storage::{FileStat, Found};
+use icesweep_lake::{self as lake, Place};
+use icesweep_settings::{duration, names};
+
+use crate::flink::FlinkHolds;
+use crate::guards::{self, Guarded};
+use crate::journal::{Entry, Kind};
+use crate::live::{Hold, LiveSet, PathSet};
+use crate::plan::{Plan, Tally};
+use crate::reach::Reach;
+use crate::{Error, Job, Result};
+
+/// Some tools date the files that they unpack to the epoch, give or take a time zone.
+const EARLIEST_REAL_TIME_MS: i64 = 86_400_000;
+
+pub(crate) struct Orphans {
+    pub plan: Plan,
+    pub scanned: Tally,
+}
+
+struct Search<'a> {
+    job: &'a Job,
+    guarded: &'a Guarded,
+    live: &'a LiveSet,
+    flink: FlinkHolds<'a>,
+    metadata_folders: Vec<Place>,
+    cutoff_ms: i64,
+    found: Orphans,
+    needed_seen: u64,
+    link_targets: Vec<Place>,
+    flink_manifests: Vec<Place>,
+}
+
+pub(crate) async fn find(job: &Job, guarded: &Guarded, live: &LiveSet) -> Result<Orphans> {
+    let table = &guarded.table;
+    let mut search = Search {
+        job,
+        guarded,
+        live,
+        flink: FlinkHolds::of(&table.metadata, &guarded.settings, job.now_ms)?,
+        metadata_folders: table.metadata_folders(),
+        cutoff_ms: job.now_ms.saturating_sub(duration::millis(orphan_age(job, guarded)?)),
+        found: Orphans { plan: Plan::default(), scanned: Tally::default() },
+        needed_seen: 0,
+        link_targets: Vec::new(),
+        flink_manifests: Vec::new(),
+    };
+    job.report.note_list("folders-left-out", table.outside_folders());
+    job.report.begin("listing files", 0);
+    for root in &live.scope.roots {
+        let mut chunks = job.storage.walk(root, live.scope.is_hidden.clone());
+        while let Some(chunk) = chunks.try_next().await? {
+            job.report.advance(chunk.len());
+            for found in chunk {
+                search.look_at(found).await?;
+            }
+        }
+    }
+    if search.needed_seen < live.listable {
+        return Err(search.explain_shortfall().await?);
+    }
+    search.spare_what_others_name().await?;
+    Ok(search.found)
+}
+
+pub(crate) fn orphan_age(job: &Job, guarded: &Guarded) -> Result<Duration> {
+    let asked = guarded.settings.duration(&names::ORPHAN_AGE)?;
+    let floor = guarded.settings.duration(&names::ORPHAN_AGE_FLOOR)?;
+    job.report.note("orphan-age", duration::format(asked.max(floor)));
+    if asked < floor {
+        let (asked, name) = (duration::format(asked), names::ORPHAN_AGE_FLOOR.name);
+        job.report.note("orphan-age-raised", format!("from {asked} to the floor that {name} sets"));
+    }
+    Ok(asked.max(floor))
+}
+
+impl Search<'_> {
+    async fn look_at(&mut self, found: Found) -> Result<()> {
+        match found {
+            Found::File(place, stat) => self.look_at_file(place, stat).await?,
+            Found::Symlink { link, target } => {
+                self.needed_seen += u64::from(self.live.needs(&link));
+                self.link_targets.push(target);
+                self.found.plan.keep(Hold::NotPlain, 0);
+            }
+            Found::Other => self.found.plan.keep(Hold::NotPlain, 0),
+        }
+        Ok(())
+    }
+
+    async fn look_at_file(&mut self, place: Place, stat: FileStat) -> Result<()> {
+        self.found.scanned.add(stat.size);
+        self.needed_seen += u64::from(self.live.needs(&place));
+        if let Some(hold) = self.live.hold_on(&place) {
+            self.found.plan.keep(hold, stat.size);
+            return Ok(());
+        }
+        if is_metadata_name(place.name()) {
+            guards::check_stray_metadata(self.guarded, &place).await?;
+        }
+        let is_metadata = self.metadata_folders.iter().any(|folder| place.below(folder).is_some());
+        if is_metadata && self.flink.holds_file(place.name(), stat.modified_ms) {
+            self.found.plan.keep(Hold::Flink, stat.size);
+            self.flink_manifests.push(place);
+        } else if let Some(hold) = self.hold_by_age(stat) {
+            self.found.plan.keep(hold, stat.size);
+        } else {
+            let kind = if is_metadata { Kind::OrphanMetadata } else { Kind::OrphanData };
+            self.found.plan.files.push(Entry { modified_ms: stat.modified_ms, ..Entry::new(place, stat.size, kind) });
+        }
+        Ok(())
+    }
+
+    fn hold_by_age(&self, stat: FileStat) -> Option<Hold> {
+        // A file written while the job runs is young, not from the future.
+        let latest_ms = self.job.now_ms.saturating_add(duration::millis(duration::HOUR));
+        match stat.modified_ms.filter(|time| (EARLIEST_REAL_TIME_MS..=latest_ms).contains(time)) {
+            None => Some(Hold::UnknownAge),
+            Some(time) => (time >= self.cutoff_ms).then_some(Hold::Young),
+        }
+    }
+
+    /// Spares what a symlink leads to, and what Flink has written for a checkpoint that it has yet to commit.
+    async fn spare_what_others_name(&mut self) -> Result<()> {
+        let mut uncommitted = PathSet::default();
+        for manifest in self.flink_manifests.drain(..) {
+            match self.guarded.table.read_manifest(ManifestRef::unlisted(manifest)).await {
+                Ok(manifest) => {
+                    manifest.live_files.iter().for_each(|file| _ = uncommitted.insert(file.place.as_str()))
+                }
+                // Flink could not restore from it either.
+                Err(error) if matches!(error, lake::Error::Corrupt { .. }) || error.missing_file().is_some() => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        // A link to a folder above the swept ones leads to no file in particular.
+        self.link_targets.retain(|target| self.live.scope.roots.iter().any(|root| target.is_at_or_below(root)));
+        self.found.plan.spare(|file| {
+            let is_linked = self.link_targets.iter().any(|target| file.place.is_at_or_below(target));
+            is_linked.then_some(Hold::NotPlain).or(uncommitted.contains(file.place.as_str()).then_some(Hold::Flink))
+        });
+        Ok(())
+    }
+
+    /// The live set holds only hashes, so naming a missing file takes a second walk.
+    async fn explain_shortfall(&self) -> Result<Error> {
+        let table = &self.guarded.table;
+        let mut expected = Vec::new();
+        let collect = |file: Entry| expected.extend(Some(file.place).filter(|place| self.live.needs(place)));
+        let snapshots = table.metadata.snapshots.iter().collect();
+        Reach::default().walk(table, snapshots, self.live.rigour, &self.job.report, collect).await?;
+        expected.retain(|place| self.live.scope.shows(place));
+        let stats = self.job.storage.stat(expected.clone()).await?;
+        Ok(match expected.into_iter().zip(stats).find(|(_, stat)| stat.is_none()) {
+            Some((place, _)) => Error::LiveFileMissing(place),
+            None => Error::ListingIncomplete { listed: self.needed_seen, expected: self.live.listable },
+        })
+    }
+}

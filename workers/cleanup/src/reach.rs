@@ -1,0 +1,109 @@
+//! Walks from snapshots to every file that they need, reading each manifest once.
+
+use std::collections::HashSet;
+
+use futures::StreamExt;
+use icesweep_lake::manifest::{Content, ManifestRef};
+use icesweep_lake::metadata::Snapshot;
+use icesweep_lake::{self as lake, Place, Table};
+
+use crate::journal::{Entry, Kind};
+use crate::{Report, Result};
+
+/// How many lists or manifests are read at once.
+pub(crate) const READS_AT_ONCE: usize = 8;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rigour {
+    /// Everything must be there, and each list must hold what its snapshot's summary counts.
+    Full,
+    /// Everything must be there.
+    IgnoreTotals,
+    /// A missing list or manifest is passed over: the snapshots may be leftovers of a failed commit.
+    AllowMissing,
+}
+
+/// The lists and manifests that have been walked. After an error it is incomplete and must be dropped.
+#[derive(Debug, Default, Clone)]
+pub(crate) struct Reach {
+    /// Whole paths, not hashes: a collision here would hide live files.
+    visited: HashSet<Place>,
+}
+
+impl Reach {
+    /// Calls `each` with the files of `snapshots`, except those in lists and manifests that were walked before.
+    pub(crate) async fn walk(
+        &mut self,
+        table: &Table,
+        snapshots: Vec<&Snapshot>,
+        rigour: Rigour,
+        report: &Report,
+        mut each: impl FnMut(Entry),
+    ) -> Result<()> {
+        let ids: HashSet<i64> = snapshots.iter().map(|snapshot| snapshot.snapshot_id).collect();
+        for file in table.metadata.statistics_files().filter(|file| ids.contains(&file.snapshot_id)) {
+            each(Entry::new(table.locate(&file.statistics_path)?, file.file_size_in_bytes, Kind::Statistics));
+        }
+
+        let manifests = self.walk_lists(table, snapshots, rigour, report, &mut each).await?;
+        report.begin("reading manifests", manifests.len());
+        let reads = manifests.into_iter().map(|manifest| table.read_manifest(manifest));
+        let mut reads = futures::stream::iter(reads).buffered(READS_AT_ONCE);
+        while let Some(read) = reads.next().await {
+            report.advance(1);
+            let Some(manifest) = allow_missing(read, rigour)? else { continue };
+            for file in manifest.live_files {
+                each(Entry::new(file.place, file.size, kind_of(file.content)));
+            }
+            each(Entry::new(manifest.place, manifest.size, Kind::Manifest));
+        }
+        Ok(())
+    }
+
+    async fn walk_lists(
+        &mut self,
+        table: &Table,
+        snapshots: Vec<&Snapshot>,
+        rigour: Rigour,
+        report: &Report,
+        each: &mut impl FnMut(Entry),
+    ) -> Result<Vec<ManifestRef>> {
+        let mut reads = Vec::new();
+        for snapshot in snapshots {
+            let list = snapshot.manifest_list.as_ref().map(|path| table.locate(path)).transpose()?;
+            if list.is_none_or(|list| self.visited.insert(list)) {
+                reads.push(async move { (snapshot, table.read_manifest_list(snapshot).await) });
+            }
+        }
+        report.begin("reading manifest lists", reads.len());
+        let mut reads = futures::stream::iter(reads).buffered(READS_AT_ONCE);
+        let mut manifests = Vec::new();
+        while let Some((snapshot, read)) = reads.next().await {
+            report.advance(1);
+            let Some(list) = allow_missing(read, rigour)? else { continue };
+            if rigour == Rigour::Full {
+                list.check_totals(snapshot)?;
+            }
+            if let Some((place, size)) = list.file {
+                each(Entry::new(place, size, Kind::ManifestList));
+            }
+            manifests.extend(list.manifests.into_iter().filter(|manifest| self.visited.insert(manifest.place.clone())));
+        }
+        Ok(manifests)
+    }
+}
+
+fn allow_missing<T>(read: lake::Result<T>, rigour: Rigour) -> lake::Result<Option<T>> {
+    match read {
+        Err(error) if rigour == Rigour::AllowMissing && error.missing_file().is_some() => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn kind_of(content: Content) -> Kind {
+    match content {
+        Content::Data => Kind::Data,
+        Content::PositionDeletes => Kind::PositionDeletes,
+        Content::EqualityDeletes => Kind::EqualityDeletes,
+    }
+}

@@ -1,0 +1,64 @@
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use icesweep_settings::Properties;
+
+/// What a job has to say: its progress while it runs, and its summary however it ends.
+#[derive(Debug, Default)]
+pub struct Report {
+    stage: Mutex<Stage>,
+    summary: Mutex<Properties>,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Eq)]
+pub struct Stage {
+    pub name: &'static str,
+    pub done: u64,
+    /// 0 if it is not known.
+    pub total: u64,
+    /// Rises with all progress, across stages.
+    pub ticks: u64,
+}
+
+impl Report {
+    pub fn stage(&self) -> Stage {
+        locked(&self.stage).clone()
+    }
+
+    pub fn summary(&self) -> Properties {
+        locked(&self.summary).clone()
+    }
+
+    pub fn begin(&self, name: &'static str, total: usize) {
+        let mut stage = locked(&self.stage);
+        *stage = Stage { name, done: 0, total: total as u64, ticks: stage.ticks + 1 };
+    }
+
+    pub fn advance(&self, items: usize) {
+        let mut stage = locked(&self.stage);
+        stage.done += items as u64;
+        stage.ticks += 1;
+    }
+
+    pub(crate) fn note(&self, key: &str, value: impl ToString) {
+        locked(&self.summary).insert(key.to_owned(), value.to_string());
+    }
+
+    /// Notes the first few of `items`, if there are any.
+    pub(crate) fn note_list<T: ToString>(&self, key: &str, items: impl IntoIterator<Item = T>) {
+        const SHOWN: usize = 10;
+        let mut items = items.into_iter();
+        let mut shown: Vec<String> = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect();
+        shown.extend(Some(items.count()).filter(|rest| *rest > 0).map(|rest| format!("and {rest} more")));
+        if !shown.is_empty() {
+            self.note(key, shown.join("; "));
+        }
+    }
+
+    pub(crate) fn skip(&self, reason: impl ToString) {
+        self.note("skipped", reason);
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,177 @@
+//! Filesystem (Hadoop) tables: the head is the highest `metadata/vN.metadata.json`.
+//!
+//! The head is always found by listing. `version-hint.text` can lag or be missing, so it is written but never trusted.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use icesweep_settings::cause_chain;
+
+use super::{Catalog, Commit};
+use crate::metadata::{Removal, is_metadata_name, next_metadata};
+use crate::storage::{Child, Storage};
+use crate::{Error, Place, Result, Table, TableName};
+
+/// In the order in which Java tries them.
+const EXTENSIONS: [&str; 3] = [".metadata.json", ".gz.metadata.json", ".metadata.json.gz"];
+const MAX_NAMESPACE_DEPTH: usize = 8;
+
+pub struct FilesystemCatalog {
+    /// `None` if each table's name is its path.
+    warehouse: Option<Place>,
+    storage: Arc<dyn Storage>,
+}
+
+impl FilesystemCatalog {
+    pub fn at(warehouse: Place, storage: Arc<dyn Storage>) -> Self {
+        FilesystemCatalog { warehouse: Some(warehouse), storage }
+    }
+
+    /// For tables that are known by their paths.
+    pub fn by_path(storage: Arc<dyn Storage>) -> Self {
+        FilesystemCatalog { warehouse: None, storage }
+    }
+
+    async fn folder_of(&self, name: &TableName) -> Result<Place> {
+        let no_such_table = || Error::NoSuchTable(format!("there is no table {name}"));
+        let Some(warehouse) = &self.warehouse else { return Place::parse(&name.table).ok_or_else(no_such_table) };
+        if name.to_string().contains('/') || matches!(name.table.as_str(), "" | "." | "..") {
+            return Err(no_such_table());
+        }
+        // A dot may part two levels or belong to a folder's name, so take the shortest run of parts that exists.
+        let mut folder = warehouse.clone();
+        let mut level = Vec::new();
+        for part in name.namespace.split('.').filter(|part| !part.is_empty()) {
+            level.push(part);
+            let deeper = folder.join(&level.join("."));
+            if self.storage.exists(&deeper).await? {
+                folder = deeper;
+                level.clear();
+            }
+        }
+        if level.is_empty() { Ok(folder.join(&name.table)) } else { Err(no_such_table()) }
+    }
+
+    async fn head_file(&self, folder: &Place) -> Result<Place> {
+        let metadata_folder = folder.join("metadata");
+        let children = self.storage.children(&metadata_folder).await?.unwrap_or_default();
+        let versions = children.iter().filter_map(|child| Some((version_of(&child.name)?, &child.name)));
+        if let Some((_, name)) = versions.max_by_key(|((number, rank), _)| (*number, std::cmp::Reverse(*rank))) {
+            return Ok(metadata_folder.join(name));
+        }
+        Err(if version_of(folder.name()).is_some() {
+            Error::Unsupported(format!("{folder} is one version of a table; name the table's folder instead"))
+        } else if holds_metadata(&children) || is_metadata_name(folder.name()) {
+            Error::Unsupported(format!(
+                "only its catalog knows the current version of {folder}; add that catalog with \
+                 `icesweep catalog add` and name the table as catalog.namespace.table"
+            ))
+        } else if self.storage.exists(folder).await? {
+            Error::NoSuchTable(format!("{folder} is not an Iceberg table: it has no metadata/vN.metadata.json"))
+        } else {
+            Error::NoSuchTable(format!("there is no table at {folder}"))
+        })
+    }
+
+    /// Whether `folder` is a table, and its subfolders that may hold more tables.
+    async fn explore(&self, folder: &Place) -> Result<(bool, Vec<String>)> {
+        let is_table = holds_metadata(&self.storage.children(&folder.join("metadata")).await?.unwrap_or_default());
+        let is_own = |name: &str| name.starts_with('.') || (is_table && matches!(name, "data" | "metadata"));
+        let children = self.storage.children(folder).await?.unwrap_or_default();
+        let subfolders = children.into_iter().filter(|child| child.is_folder && !is_own(&child.name));
+        Ok((is_table, subfolders.map(|child| child.name).collect()))
+    }
+
+    /// A create-if-absent also succeeds on a version that was cleaned away long ago, so look for ours under the head.
+    async fn confirm(&self, base: &Table, written: &Place, written_ms: i64) -> Result<Commit> {
+        let head = self.load(&base.name).await?;
+        if head.metadata_file == *written {
+            let hint = written.parent().join("version-hint.text");
+            let version = version_of(written.name()).map(|(number, _)| number.to_string()).unwrap_or_default();
+            if let Err(error) = self.storage.replace(&hint, version.into_bytes()).await {
+                tracing::warn!(error = cause_chain(&error), "the version hint lags; readers probe past it");
+            }
+            return Ok(Commit::Applied);
+        }
+        let mut log = head.logged_metadata_files().zip(&head.metadata.metadata_log);
+        let is_ancestor = log.any(|(file, entry)| file == *written && entry.timestamp_ms == written_ms);
+        Ok(if is_ancestor { Commit::Applied } else { Commit::Conflict })
+    }
+}
+
+#[async_trait]
+impl Catalog for FilesystemCatalog {
+    fn is_filesystem(&self) -> bool {
+        true
+    }
+
+    async fn list_tables(&self) -> Result<Vec<Result<TableName>>> {
+        let Some(warehouse) = &self.warehouse else { return Ok(Vec::new()) };
+        if self.storage.children(warehouse).await?.is_none() {
+            return Err(Error::Unsupported(format!("the warehouse {warehouse} is not a folder")));
+        }
+        let mut tables = Vec::new();
+        let mut pending = vec![(warehouse.clone(), Vec::<String>::new())];
+        while let Some((folder, levels)) = pending.pop() {
+            let (is_table, subfolders) = match self.explore(&folder).await {
+                Ok(found) => found,
+                Err(error) => {
+                    tables.push(Err(error));
+                    continue;
+                }
+            };
+            if let Some((table, namespace)) = levels.split_last().filter(|_| is_table) {
+                tables.push(Ok(TableName { namespace: namespace.join("."), table: table.clone() }));
+            }
+            if levels.len() <= MAX_NAMESPACE_DEPTH {
+                pending
+                    .extend(subfolders.into_iter().map(|name| (folder.join(&name), [&levels[..], &[name]].concat())));
+            }
+        }
+        Ok(tables)
+    }
+
+    async fn load(&self, name: &TableName) -> Result<Table> {
+        let file = self.head_file(&self.folder_of(name).await?).await?;
+        let mut table = Table::read(self.storage.clone(), name.clone(), file, String::new()).await?;
+        table.pointer =
+            format!("{}/metadata/{}", table.metadata.location.trim_end_matches('/'), table.metadata_file.name());
+        Ok(table)
+    }
+
+    async fn is_head(&self, table: &Table) -> Result<bool> {
+        let mut files = EXTENSIONS.map(|extension| next_file(table, extension)).to_vec();
+        files.push(table.metadata_file.clone());
+        let stats = self.storage.stat(files).await?;
+        Ok(matches!(stats[..], [None, None, None, Some(_)]))
+    }
+
+    async fn commit(&self, base: &Table, removal: &Removal, now_ms: i64) -> Result<Commit> {
+        let next = next_metadata(base, removal, now_ms)?;
+        let file = next_file(base, next.extension);
+        if self.head_file(&self.folder_of(&base.name).await?).await?.name() != base.metadata_file.name() {
+            return Ok(Commit::Conflict);
+        }
+        Ok(match self.storage.create(&file, next.contents).await {
+            Ok(true) => self.confirm(base, &file, next.last_updated_ms).await.unwrap_or_else(Commit::Unknown),
+            Ok(false) => Commit::Conflict,
+            Err(error) => Commit::Unknown(error),
+        })
+    }
+}
+
+fn holds_metadata(children: &[Child]) -> bool {
+    children.iter().any(|child| is_metadata_name(&child.name))
+}
+
+/// The number in `vN.metadata.json`, and the rank of its extension.
+fn version_of(name: &str) -> Option<(u64, usize)> {
+    let rest = name.strip_prefix('v')?;
+    let (digits, extension) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit())?);
+    Some((digits.parse().ok()?, EXTENSIONS.iter().position(|known| *known == extension)?))
+}
+
+fn next_file(base: &Table, extension: &str) -> Place {
+    let version = version_of(base.metadata_file.name()).map_or(0, |(number, _)| number).saturating_add(1);
+    base.metadata_file.parent().join(&format!("v{version}{extension}"))
+}

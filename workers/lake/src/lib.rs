@@ -1,0 +1,26 @@
+//! Iceberg tables as a cleanup needs them: catalogs, storage, paths, metadata, manifests and commits.
+//!
+//! This crate knows no action. It does not read through the `iceberg` crate, which drops a v1 table's refs, loses
+//! unknown fields and accepts a manifest that is cut short; `tests/lake.rs` pins those faults.
+
+pub mod catalog;
+mod error;
+pub mod manifest;
+pub mod metadata;
+mod place;
+pub mod storage;
+mod table;
+
+pub use error::{Error, Result};
+pub use place::Place;
+pub use table::{Table, TableName};
+
+/// Runs blocking or CPU-heavy work away from the async threads. A panic reaches the caller.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(value) => value,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // Only a runtime that is shutting down cancels blocking work, and it drops this future next.
+        Err(_) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,108 @@
+//! Reads a few fields from each record of an Avro file and skips the rest.
+//!
+//! Fields are found by Iceberg field id in the file's own schema, because writers disagree on names and order.
+
+use std::fmt;
+
+use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde_avro_fast::object_container_file_encoding::Reader;
+use serde_json::Value;
+
+/// A field to read. Its name counts only in a schema that has no ids.
+pub(super) struct Wanted {
+    pub id: i64,
+    pub name: &'static str,
+    /// The fields to read from inside it, if it is a record.
+    pub inner: &'static [Wanted],
+}
+
+/// Takes the wanted fields of one record. Nulls are not passed on.
+pub(super) trait Record: Default {
+    const WANTED: &'static [Wanted];
+    fn number(&mut self, field_id: i64, value: i64);
+    fn text(&mut self, field_id: i64, value: &str);
+}
+
+/// What to do with each field of a record, in the file's order.
+enum Step {
+    Skip,
+    Take(i64),
+    Enter(Vec<Step>),
+}
+
+pub(super) fn read<R: Record>(contents: &[u8], mut each: impl FnMut(R) -> Result<(), String>) -> Result<(), String> {
+    let mut reader = Reader::from_slice(contents).map_err(|problem| problem.to_string())?;
+    let schema: Value = serde_json::from_str(reader.schema().json()).map_err(|problem| problem.to_string())?;
+    let root = Step::Enter(plan(&schema, R::WANTED));
+    loop {
+        let mut record = R::default();
+        match reader.deserialize_seed_next(Field { step: &root, record: &mut record }) {
+            Ok(Some(())) => each(record)?,
+            Ok(None) => return Ok(()),
+            Err(problem) => return Err(problem.to_string()),
+        }
+    }
+}
+
+fn plan(schema: &Value, wanted: &[Wanted]) -> Vec<Step> {
+    let record = schema.as_array().and_then(|union| union.iter().find(|kind| kind.is_object())).unwrap_or(schema);
+    let step = |field: &Value| {
+        let is_it =
+            |wanted: &&Wanted| field["field-id"].as_i64().map_or(field["name"] == wanted.name, |id| id == wanted.id);
+        match wanted.iter().find(is_it) {
+            None => Step::Skip,
+            Some(wanted) if wanted.inner.is_empty() => Step::Take(wanted.id),
+            Some(wanted) => Step::Enter(plan(&field["type"], wanted.inner)),
+        }
+    };
+    record["fields"].as_array().into_iter().flatten().map(step).collect()
+}
+
+struct Field<'a, R> {
+    step: &'a Step,
+    record: &'a mut R,
+}
+
+impl<'de, R: Record> DeserializeSeed<'de> for Field<'_, R> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<(), D::Error> {
+        match self.step {
+            Step::Skip => input.deserialize_ignored_any(IgnoredAny).map(drop),
+            Step::Take(_) | Step::Enter(_) => input.deserialize_any(self),
+        }
+    }
+}
+
+impl<'de, R: Record> Visitor<'de> for Field<'_, R> {
+    type Value = ();
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a manifest field of the type that the spec gives it")
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_i64<E: de::Error>(self, value: i64) -> Result<(), E> {
+        let Step::Take(id) = self.step else { return Err(E::invalid_type(de::Unexpected::Signed(value), &self)) };
+        self.record.number(*id, value);
+        Ok(())
+    }
+
+    fn visit_str<E: de::Error>(self, value: &str) -> Result<(), E> {
+        let Step::Take(id) = self.step else { return Err(E::invalid_type(de::Unexpected::Other("text"), &self)) };
+        self.record.text(*id, value);
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
+        let Step::Enter(steps) = self.step else { return Err(de::Error::invalid_type(de::Unexpected::Map, &self)) };
+        let mut steps = steps.iter();
+        while fields.next_key::<IgnoredAny>()?.is_some() {
+            fields.next_value_seed(Field { step: steps.next().unwrap_or(&Step::Skip), record: self.record })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,234 @@
+//! Manifest lists and manifests, read for the files that they name.
+//!
+//! An Avro file that is cut between two blocks is still valid Avro, so each is checked against what its parent records.
+
+mod avro;
+
+use avro::{Record, Wanted};
+
+use crate::metadata::Snapshot;
+use crate::{Error, Place, Result, Table, blocking};
+
+/// One snapshot's manifests.
+#[derive(Debug)]
+pub struct ManifestList {
+    /// The list's own place and size. A v1 snapshot may have no list.
+    pub file: Option<(Place, u64)>,
+    pub manifests: Vec<ManifestRef>,
+}
+
+#[derive(Debug, Clone)]
+pub struct ManifestRef {
+    pub place: Place,
+    length: Option<i64>,
+    /// Added and existing entries.
+    live_count: Option<i64>,
+    deleted_count: Option<i64>,
+}
+
+#[derive(Debug)]
+pub struct Manifest {
+    pub place: Place,
+    pub size: u64,
+    /// The files that it holds as added or existing. A Puffin file appears once for each deletion vector.
+    pub live_files: Vec<ContentFile>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ContentFile {
+    pub place: Place,
+    pub size: u64,
+    pub content: Content,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Content {
+    Data,
+    PositionDeletes,
+    EqualityDeletes,
+}
+
+impl ManifestRef {
+    /// A manifest that no list describes.
+    pub fn unlisted(place: Place) -> Self {
+        ManifestRef { place, length: None, live_count: None, deleted_count: None }
+    }
+
+    /// Some sound tables record wrong lengths, so the length counts only where the counts are absent.
+    fn check(&self, live: i64, deleted: i64, length: i64) -> Result<(), String> {
+        match (self.live_count, self.length) {
+            (Some(recorded), _) => {
+                let recorded = recorded.saturating_add(self.deleted_count.unwrap_or(0));
+                let found = live + deleted;
+                (found >= recorded)
+                    .then_some(())
+                    .ok_or(format!("it holds {found} entries, but its list records {recorded}"))
+            }
+            (None, Some(recorded)) if length < recorded => {
+                Err(format!("it is {length} bytes long, but its list records {recorded}"))
+            }
+            (None, _) => Ok(()),
+        }
+    }
+}
+
+impl ManifestList {
+    /// Fails if the list holds fewer files than the snapshot's summary counts, as one that is cut short does.
+    pub fn check_totals(&self, snapshot: &Snapshot) -> Result<()> {
+        let total = |name: &str| snapshot.summary.get(name).and_then(|text| text.parse::<i64>().ok()).unwrap_or(0);
+        let recorded = total("total-data-files").saturating_add(total("total-delete-files"));
+        let listed = self.manifests.iter().try_fold(0, |sum: i64, each| Some(sum.saturating_add(each.live_count?)));
+        match (&self.file, listed) {
+            (Some((place, _)), Some(listed)) if listed < recorded => Err(Error::corrupt(
+                place,
+                format!(
+                    "it lists {listed} files, but snapshot {} records {recorded} (if the writer's totals are \
+                     known to be wrong, set safety.check-snapshot-totals=false)",
+                    snapshot.snapshot_id
+                ),
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Table {
+    pub async fn read_manifest_list(&self, snapshot: &Snapshot) -> Result<ManifestList> {
+        let Some(path) = &snapshot.manifest_list else {
+            let inline = snapshot.manifests.iter().flatten().map(|path| self.locate(path).map(ManifestRef::unlisted));
+            return Ok(ManifestList { file: None, manifests: inline.collect::<Result<_>>()? });
+        };
+        let place = self.locate(path)?;
+        let contents = self.storage.read(&place).await?;
+        let locator = self.locator.clone();
+        blocking(move || {
+            let mut manifests = Vec::new();
+            avro::read(&contents, |row: ListRow| {
+                let path = row.path.ok_or("an entry has no manifest path")?;
+                manifests.push(ManifestRef {
+                    place: locator.locate(&path).map_err(|error| error.to_string())?,
+                    length: row.length,
+                    live_count: row.added.zip(row.existing).map(|(added, existing)| added.saturating_add(existing)),
+                    deleted_count: row.deleted,
+                });
+                Ok(())
+            })
+            .map_err(|problem| Error::corrupt(&place, problem))?;
+            Ok(ManifestList { file: Some((place, contents.len() as u64)), manifests })
+        })
+        .await
+    }
+
+    pub async fn read_manifest(&self, manifest: ManifestRef) -> Result<Manifest> {
+        let contents = self.storage.read(&manifest.place).await?;
+        let locator = self.locator.clone();
+        blocking(move || {
+            let mut live_files = Vec::new();
+            let mut deleted = 0;
+            avro::read(&contents, |row: EntryRow| {
+                match row.status {
+                    Some(EXISTING | ADDED) => {
+                        let path = row.path.ok_or("an entry has no file path")?;
+                        let place = locator.locate(&path).map_err(|error| error.to_string())?;
+                        live_files.push(ContentFile { place, size: row.size, content: content_of(row.content)? });
+                    }
+                    Some(DELETED) => deleted += 1,
+                    Some(other) => return Err(format!("an entry has the unknown status {other}")),
+                    None => return Err("an entry has no status".to_owned()),
+                }
+                Ok(())
+            })
+            .and_then(|()| manifest.check(live_files.len() as i64, deleted, contents.len() as i64))
+            .map_err(|problem| Error::corrupt(&manifest.place, problem))?;
+            Ok(Manifest { place: manifest.place, size: contents.len() as u64, live_files })
+        })
+        .await
+    }
+}
+
+const EXISTING: i64 = 0;
+const ADDED: i64 = 1;
+const DELETED: i64 = 2;
+
+fn content_of(code: i64) -> Result<Content, String> {
+    match code {
+        0 => Ok(Content::Data),
+        1 => Ok(Content::PositionDeletes),
+        2 => Ok(Content::EqualityDeletes),
+        other => Err(format!("an entry has the unknown content type {other}")),
+    }
+}
+
+const fn leaf(id: i64, name: &'static str) -> Wanted {
+    Wanted { id, name, inner: &[] }
+}
+
+#[derive(Default)]
+struct ListRow {
+    path: Option<String>,
+    length: Option<i64>,
+    added: Option<i64>,
+    existing: Option<i64>,
+    deleted: Option<i64>,
+}
+
+impl Record for ListRow {
+    const WANTED: &'static [Wanted] = &[
+        leaf(500, "manifest_path"),
+        leaf(501, "manifest_length"),
+        leaf(504, "added_files_count"),
+        leaf(505, "existing_files_count"),
+        leaf(506, "deleted_files_count"),
+    ];
+
+    fn number(&mut self, field_id: i64, value: i64) {
+        match field_id {
+            501 => self.length = Some(value),
+            504 => self.added = Some(value),
+            505 => self.existing = Some(value),
+            506 => self.deleted = Some(value),
+            _ => {}
+        }
+    }
+
+    fn text(&mut self, field_id: i64, value: &str) {
+        if field_id == 500 {
+            self.path = Some(value.to_owned());
+        }
+    }
+}
+
+#[derive(Default)]
+struct EntryRow {
+    status: Option<i64>,
+    /// Absent in v1, where everything is data.
+    content: i64,
+    path: Option<String>,
+    size: u64,
+}
+
+impl Record for EntryRow {
+    const WANTED: &'static [Wanted] = &[
+        leaf(0, "status"),
+        Wanted {
+            id: 2,
+            name: "data_file",
+            inner: &[leaf(134, "content"), leaf(100, "file_path"), leaf(104, "file_size_in_bytes")],
+        },
+    ];
+
+    fn number(&mut self, field_id: i64, value: i64) {
+        match field_id {
+            0 => self.status = Some(value),
+            134 => self.content = value,
+            104 => self.size = value.try_into().unwrap_or(0),
+            _ => {}
+        }
+    }
+
+    fn text(&mut self, field_id: i64, value: &str) {
+        if field_id == 100 {
+            self.path = Some(value.to_owned());
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! Table metadata JSON: the fields that a cleanup reads, and changes that leave every other field as it was.
+
+mod identity;
+mod patch;
+
+use std::collections::BTreeMap;
+use std::io::Read;
+
+use icesweep_settings::Properties;
+use serde::{Deserialize, Deserializer};
+
+pub use identity::Identity;
+pub use patch::Removal;
+pub(crate) use patch::next_metadata;
+
+use crate::storage::MAX_FILE_BYTES;
+use crate::{Error, Place, Result};
+
+pub const MAIN_BRANCH: &str = "main";
+const NEWEST_FORMAT: u32 = 3;
+const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
+const BOM: &[u8] = b"\xef\xbb\xbf";
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Metadata {
+    pub format_version: u32,
+    /// In lower case. Empty for a v1 table that has none.
+    #[serde(default, deserialize_with = "or_default")]
+    pub table_uuid: String,
+    pub location: String,
+    pub last_updated_ms: i64,
+    #[serde(default, deserialize_with = "text_map")]
+    pub properties: Properties,
+    pub current_snapshot_id: Option<i64>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub snapshots: Vec<Snapshot>,
+    /// Holds `main` whenever there is a current snapshot, even if the file leaves it out.
+    #[serde(default, deserialize_with = "or_default")]
+    pub refs: BTreeMap<String, SnapshotRef>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub metadata_log: Vec<LogEntry>,
+    #[serde(default, deserialize_with = "or_default")]
+    statistics: Vec<StatisticsFile>,
+    #[serde(default, deserialize_with = "or_default")]
+    partition_statistics: Vec<StatisticsFile>,
+    #[serde(default, deserialize_with = "or_default")]
+    partition_specs: Vec<PartitionSpec>,
+    #[serde(default, deserialize_with = "or_default")]
+    partition_spec: Vec<PartitionField>,
+    #[serde(default, deserialize_with = "or_default")]
+    encryption_keys: Vec<serde::de::IgnoredAny>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Snapshot {
+    pub snapshot_id: i64,
+    pub parent_snapshot_id: Option<i64>,
+    pub timestamp_ms: i64,
+    pub manifest_list: Option<String>,
+    /// Format v1 may name its manifests here instead of in a list.
+    pub manifests: Option<Vec<String>>,
+    #[serde(default, deserialize_with = "text_map")]
+    pub summary: Properties,
+    pub key_id: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct SnapshotRef {
+    pub snapshot_id: i64,
+    #[serde(rename = "type")]
+    pub kind: RefKind,
+    pub min_snapshots_to_keep: Option<i64>,
+    pub max_snapshot_age_ms: Option<i64>,
+    pub max_ref_age_ms: Option<i64>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RefKind {
+    #[default]
+    #[serde(alias = "BRANCH")]
+    Branch,
+    #[serde(alias = "TAG")]
+    Tag,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct LogEntry {
+    pub metadata_file: String,
+    pub timestamp_ms: i64,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct StatisticsFile {
+    pub snapshot_id: i64,
+    pub statistics_path: String,
+    #[serde(default)]
+    pub file_size_in_bytes: u64,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+struct PartitionSpec {
+    fields: Vec<PartitionField>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+struct PartitionField {
+    name: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Version {
+    format_version: u32,
+}
+
+impl Metadata {
+    /// Parses the JSON of `file`, and refuses a table whose files cannot all be known from it.
+    pub fn parse(file: &Place, json: &[u8]) -> Result<Self> {
+        let parsed = serde_json::from_slice::<Metadata>(json);
+        // A newer format may not parse at all, and its version is the better thing to report.
+        let version = match &parsed {
+            Ok(metadata) => Some(metadata.format_version),
+            Err(_) => serde_json::from_slice::<Version>(json).ok().map(|version| version.format_version),
+        };
+        if let Some(version) = version.filter(|version| !(1..=NEWEST_FORMAT).contains(version)) {
+            return Err(Error::Unsupported(format!(
+                "{file} has format version {version}; icesweep knows versions 1 to {NEWEST_FORMAT}"
+            )));
+        }
+        let mut metadata = parsed.map_err(|problem| Error::corrupt(file, problem))?;
+        if metadata.is_encrypted() {
+            return Err(Error::Unsupported(format!("{file} is of an encrypted table, which icesweep cannot read")));
+        }
+        metadata.table_uuid.make_ascii_lowercase();
+        metadata.current_snapshot_id = metadata.current_snapshot_id.filter(|id| *id != -1);
+        if let Some(snapshot_id) = metadata.current_snapshot_id {
+            metadata.refs.entry(MAIN_BRANCH.to_owned()).or_insert(SnapshotRef { snapshot_id, ..Default::default() });
+        }
+        metadata.check().map_err(|problem| Error::corrupt(file, problem))?;
+        Ok(metadata)
+    }
+
+    /// Table and partition statistics alike.
+    pub fn statistics_files(&self) -> impl Iterator<Item = &StatisticsFile> {
+        self.statistics.iter().chain(&self.partition_statistics)
+    }
+
+    /// The fields of every partition spec that the table has had.
+    pub fn partition_field_names(&self) -> impl Iterator<Item = &str> {
+        let fields = self.partition_specs.iter().flat_map(|spec| &spec.fields).chain(&self.partition_spec);
+        fields.map(|field| field.name.as_str())
+    }
+
+    fn is_encrypted(&self) -> bool {
+        !self.encryption_keys.is_empty()
+            || self.properties.contains_key("encryption.key-id")
+            || self.snapshots.iter().any(|snapshot| snapshot.key_id.is_some())
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if let Some(bare) = self.snapshots.iter().find(|s| s.manifest_list.is_none() && s.manifests.is_none()) {
+            return Err(format!("snapshot {} names no manifests", bare.snapshot_id));
+        }
+        let Some(main) = self.refs.get(MAIN_BRANCH).map(|main| main.snapshot_id) else { return Ok(()) };
+        if self.current_snapshot_id.is_some_and(|current| current != main) {
+            return Err("its current snapshot is not the head of main".to_owned());
+        }
+        if !self.snapshots.iter().any(|snapshot| snapshot.snapshot_id == main) {
+            return Err(format!("its current snapshot {main} is not among its snapshots"));
+        }
+        Ok(())
+    }
+}
+
+/// True for every name that Iceberg gives a metadata file.
+pub fn is_metadata_name(name: &str) -> bool {
+    name.ends_with(".metadata.json") || name.ends_with(".metadata.json.gz")
+}
+
+/// The JSON in a metadata file. Gzip is told by its content, since writers disagree on how to name it.
+pub(crate) fn unpack(file: &Place, mut contents: Vec<u8>) -> Result<Vec<u8>> {
+    if contents.starts_with(GZIP_MAGIC) {
+        let mut json = Vec::new();
+        let mut reader = flate2::read::MultiGzDecoder::new(contents.as_slice()).take(MAX_FILE_BYTES + 1);
+        reader.read_to_end(&mut json).map_err(|problem| Error::corrupt(file, problem))?;
+        if json.len() as u64 > MAX_FILE_BYTES {
+            return Err(Error::Unsupported(format!("{file} unpacks to more than the limit of 1 GiB")));
+        }
+        contents = json;
+    }
+    if contents.starts_with(BOM) {
+        contents.drain(..BOM.len());
+    }
+    Ok(contents)
+}
+
+fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(input: D) -> Result<T, D::Error> {
+    Ok(Option::deserialize(input)?.unwrap_or_default())
+}
+
+/// Some writers put numbers and booleans where the spec has strings.
+fn text_map<'de, D: Deserializer<'de>>(input: D) -> Result<Properties, D::Error> {
+    let values: BTreeMap<String, serde_json::Value> = or_default(input)?;
+    let texts = values.into_iter().filter_map(|(name, value)| match value {
+        serde_json::Value::Null => None,
+        serde_json::Value::String(text) => Some((name, text)),
+        other => Some((name, other.to_string())),
+    });
+    Ok(texts.collect())
+}

@@ -1,0 +1,96 @@
+//! Makes the next metadata file by editing the JSON of the last, so that unknown fields survive to the byte.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+
+use indexmap::IndexMap;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::{Error, Result, Table};
+
+const DEFAULT_LOG_LENGTH: usize = 100;
+
+/// What a commit takes out of a table. A snapshot's statistics entries go with it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Removal {
+    pub snapshot_ids: BTreeSet<i64>,
+    pub ref_names: BTreeSet<String>,
+}
+
+impl Removal {
+    pub fn is_empty(&self) -> bool {
+        self.snapshot_ids.is_empty() && self.ref_names.is_empty()
+    }
+}
+
+pub(crate) struct NextMetadata {
+    pub contents: Vec<u8>,
+    /// `.metadata.json` or `.gz.metadata.json`.
+    pub extension: &'static str,
+    pub last_updated_ms: i64,
+}
+
+#[derive(Deserialize)]
+struct OfSnapshot {
+    #[serde(rename = "snapshot-id")]
+    id: i64,
+}
+
+type Object = IndexMap<String, Box<RawValue>>;
+
+pub(crate) fn next_metadata(base: &Table, removal: &Removal, now_ms: i64) -> Result<NextMetadata> {
+    let last_updated_ms = now_ms.max(base.metadata.last_updated_ms.saturating_add(1));
+    let json = patch(base, removal, last_updated_ms).map_err(|problem| Error::corrupt(&base.metadata_file, problem))?;
+    if !base.property("write.metadata.compression-codec").is_some_and(|codec| codec.eq_ignore_ascii_case("gzip")) {
+        return Ok(NextMetadata { contents: json, extension: ".metadata.json", last_updated_ms });
+    }
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    let contents = encoder.write_all(&json).and_then(|()| encoder.finish());
+    let contents = contents.map_err(|problem| Error::corrupt(&base.metadata_file, problem))?;
+    Ok(NextMetadata { contents, extension: ".gz.metadata.json", last_updated_ms })
+}
+
+fn patch(base: &Table, removal: &Removal, last_updated_ms: i64) -> serde_json::Result<Vec<u8>> {
+    let mut root: Object = serde_json::from_slice(&base.json)?;
+    let snapshot_of = |entry: &RawValue| serde_json::from_str::<OfSnapshot>(entry.get()).map(|of| of.id).ok();
+    let is_removed = |entry: &RawValue| snapshot_of(entry).is_some_and(|id| removal.snapshot_ids.contains(&id));
+
+    for list in ["snapshots", "statistics", "partition-statistics"] {
+        edit(&mut root, list, |entries: &mut Vec<Box<RawValue>>| entries.retain(|entry| !is_removed(entry)))?;
+    }
+    edit(&mut root, "refs", |refs: &mut Object| refs.retain(|name, _| !removal.ref_names.contains(name)))?;
+    // A gap in the log would send time travel to the wrong snapshot, so everything before a gap goes too.
+    edit(&mut root, "snapshot-log", |log: &mut Vec<Box<RawValue>>| {
+        if let Some(last_removed) = log.iter().rposition(|entry| is_removed(entry)) {
+            log.drain(..=last_removed);
+        }
+    })?;
+
+    let mut log: Vec<Box<RawValue>> = field(&root, "metadata-log")?.unwrap_or_default();
+    let entry = serde_json::json!({"timestamp-ms": base.metadata.last_updated_ms, "metadata-file": base.pointer});
+    log.push(to_raw_value(&entry)?);
+    let length = base.property("write.metadata.previous-versions-max").and_then(|text| text.parse().ok());
+    log.drain(..log.len().saturating_sub(length.unwrap_or(DEFAULT_LOG_LENGTH).max(1)));
+    root.insert("metadata-log".to_owned(), to_raw_value(&log)?);
+    root.insert("last-updated-ms".to_owned(), to_raw_value(&last_updated_ms)?);
+    serde_json::to_vec(&root)
+}
+
+fn field<T: DeserializeOwned>(root: &Object, name: &str) -> serde_json::Result<Option<T>> {
+    root.get(name).map_or(Ok(None), |raw| serde_json::from_str(raw.get()))
+}
+
+/// Changes a field that is present and not null.
+fn edit<T: Serialize + DeserializeOwned>(
+    root: &mut Object,
+    name: &str,
+    change: impl FnOnce(&mut T),
+) -> serde_json::Result<()> {
+    if let Some(mut value) = field(root, name)? {
+        change(&mut value);
+        root.insert(name.to_owned(), to_raw_value(&value)?);
+    }
+    Ok(())
+}

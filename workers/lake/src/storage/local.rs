@@ -1,0 +1,228 @@
+//! Local disk through `std::fs`. `object_store` follows symlinks and hides some names, so it cannot serve here.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Write};
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+
+use super::walk::{self, is_absent, stat_of};
+use super::{Child, FileStat, Found, MAX_FILE_BYTES, Skip, Storage, Transfer};
+use crate::{Error, Place, Result, blocking};
+
+#[derive(Debug, Default, Clone, Copy)]
+pub struct LocalDisk;
+
+#[async_trait]
+impl Storage for LocalDisk {
+    async fn read(&self, file: &Place) -> Result<Vec<u8>> {
+        run("read", file, |path| {
+            if fs::metadata(path)?.len() > MAX_FILE_BYTES {
+                return Err(io::Error::new(ErrorKind::FileTooLarge, "it is larger than the limit of 1 GiB"));
+            }
+            fs::read(path)
+        })
+        .await
+    }
+
+    async fn read_start(&self, file: &Place, length: u64) -> Result<Vec<u8>> {
+        run("read", file, move |path| {
+            let mut start = Vec::new();
+            File::open(path)?.take(length).read_to_end(&mut start)?;
+            Ok(start)
+        })
+        .await
+    }
+
+    async fn stat(&self, files: Vec<Place>) -> Result<Vec<Option<FileStat>>> {
+        let stat = |path: &Path| match fs::metadata(path) {
+            Err(error) if is_absent(&error) => Ok(None),
+            other => other.map(|metadata| Some(stat_of(&metadata))),
+        };
+        blocking(move || files.iter().map(|file| on("look at", file, stat)).collect()).await
+    }
+
+    async fn children(&self, folder: &Place) -> Result<Option<Vec<Child>>> {
+        run("list", folder, |path| {
+            let entries = match fs::read_dir(path) {
+                Err(error) if is_absent(&error) => return Ok(None),
+                other => other?,
+            };
+            let mut children = Vec::new();
+            for entry in entries {
+                let entry = entry?;
+                if let Ok(name) = entry.file_name().into_string() {
+                    children.push(Child { name, is_folder: entry.file_type().is_ok_and(|kind| kind.is_dir()) });
+                }
+            }
+            Ok(Some(children))
+        })
+        .await
+    }
+
+    fn walk(&self, folder: &Place, skip: Skip) -> BoxStream<'static, Result<Vec<Found>>> {
+        walk::stream(folder.clone(), skip)
+    }
+
+    async fn create(&self, file: &Place, contents: Vec<u8>) -> Result<bool> {
+        run("write", file, move |path| create(path, |file| file.write_all(&contents))).await
+    }
+
+    async fn replace(&self, file: &Place, contents: Vec<u8>) -> Result<()> {
+        run("write", file, move |path| {
+            let draft = Draft::write(path, |file| file.write_all(&contents))?;
+            // Hadoop refuses to read a file that does not match its checksum.
+            remove(&checksum_of(path))?;
+            fs::rename(&draft.0, path)
+        })
+        .await
+    }
+
+    async fn delete(&self, files: Vec<Place>) -> Vec<Result<()>> {
+        blocking(move || files.iter().map(|file| on("delete", file, remove_with_checksum)).collect()).await
+    }
+
+    async fn move_files(&self, moves: Vec<(Place, Place)>) -> Vec<Result<Transfer>> {
+        transfer_each("move", moves, move_file).await
+    }
+
+    async fn copy_files(&self, copies: Vec<(Place, Place)>) -> Vec<Result<Transfer>> {
+        transfer_each("copy", copies, copy_file).await
+    }
+
+    async fn remove_empty_folders(&self, folder: &Place) {
+        if let Err(error) = run("remove", folder, remove_empty_folders).await {
+            tracing::debug!(%error, "left a folder in place");
+        }
+    }
+}
+
+fn local(place: &Place) -> io::Result<&Path> {
+    place.local_path().ok_or_else(|| io::Error::new(ErrorKind::Unsupported, "only local disk is supported"))
+}
+
+pub(super) fn on<T>(operation: &'static str, place: &Place, work: impl FnOnce(&Path) -> io::Result<T>) -> Result<T> {
+    local(place).and_then(work).map_err(|cause| Error::Storage { operation, place: place.clone(), cause })
+}
+
+async fn run<T: Send + 'static>(
+    operation: &'static str,
+    place: &Place,
+    work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+) -> Result<T> {
+    let place = place.clone();
+    blocking(move || on(operation, &place, work)).await
+}
+
+async fn transfer_each(
+    operation: &'static str,
+    pairs: Vec<(Place, Place)>,
+    transfer: fn(&Path, &Path) -> io::Result<Transfer>,
+) -> Vec<Result<Transfer>> {
+    blocking(move || pairs.iter().map(|(from, to)| on(operation, from, |from| transfer(from, local(to)?))).collect())
+        .await
+}
+
+/// A complete file under a temporary name, removed on drop. One that a crash leaves is an ordinary orphan.
+struct Draft(PathBuf);
+
+impl Draft {
+    fn write(target: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<Self> {
+        create_parent(target)?;
+        let draft = Draft(target.with_file_name(format!("{}.icesweep-tmp", uuid::Uuid::new_v4())));
+        let mut file = File::create_new(&draft.0)?;
+        fill(&mut file)?;
+        file.sync_all()?;
+        Ok(draft)
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+/// Links instead of renaming, because a rename would overwrite.
+fn create(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<bool> {
+    let draft = Draft::write(path, fill)?;
+    match fs::hard_link(&draft.0, path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
+        other => other?,
+    }
+    File::open(path.parent().unwrap_or(path))?.sync_all()?;
+    Ok(true)
+}
+
+fn create_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)
+}
+
+fn checksum_of(path: &Path) -> PathBuf {
+    path.with_file_name(format!(".{}.crc", path.file_name().unwrap_or_default().to_string_lossy()))
+}
+
+fn remove(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        // A name that is too long to exist, as a long name's checksum can be, is gone too.
+        Err(error) if is_absent(&error) || error.kind() == ErrorKind::InvalidFilename => Ok(()),
+        other => other,
+    }
+}
+
+fn remove_with_checksum(path: &Path) -> io::Result<()> {
+    remove(path)?;
+    remove(&checksum_of(path))
+}
+
+fn is_there(path: &Path) -> io::Result<bool> {
+    match fs::symlink_metadata(path) {
+        Err(error) if is_absent(&error) => Ok(false),
+        other => other.map(|_| true),
+    }
+}
+
+fn move_file(from: &Path, to: &Path) -> io::Result<Transfer> {
+    match (is_there(from)?, is_there(to)?) {
+        (true, true) => return Ok(Transfer::TargetExists),
+        (false, false) => return Ok(Transfer::NoSource),
+        (false, true) => {}
+        (true, false) => {
+            create_parent(to)?;
+            match fs::rename(from, to) {
+                Err(error) if error.kind() == ErrorKind::CrossesDevices => {
+                    if copy_file(from, to)? == Transfer::Done {
+                        remove(from)?;
+                    }
+                }
+                other => other?,
+            }
+        }
+    }
+    remove(&checksum_of(from))?;
+    Ok(Transfer::Done)
+}
+
+fn copy_file(from: &Path, to: &Path) -> io::Result<Transfer> {
+    let mut source = match File::open(from) {
+        Err(error) if is_absent(&error) => return Ok(Transfer::NoSource),
+        other => other?,
+    };
+    let fill = |file: &mut File| {
+        io::copy(&mut source, file)?;
+        file.set_permissions(source.metadata()?.permissions())
+    };
+    Ok(if !is_there(to)? && create(to, fill)? { Transfer::Done } else { Transfer::TargetExists })
+}
+
+fn remove_empty_folders(folder: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            // A folder that is not empty stays, and so does this one.
+            let _ = remove_empty_folders(&entry.path());
+        }
+    }
+    fs::remove_dir(folder)
+}

@@ -1,0 +1,82 @@
+//! Lists a local folder tree as a stream, never through a symlink.
+
+use std::fs::{self, DirEntry, Metadata};
+use std::io::{self, ErrorKind};
+use std::time::UNIX_EPOCH;
+
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use tokio::sync::mpsc;
+
+use super::local::on;
+use super::{FileStat, Found, Skip};
+use crate::{Place, Result, blocking};
+
+const CHUNK: usize = 2_000;
+
+pub(super) fn stream(root: Place, skip: Skip) -> BoxStream<'static, Result<Vec<Found>>> {
+    let (sender, mut receiver) = mpsc::channel(4);
+    let chunks = futures::stream::poll_fn(move |context| receiver.poll_recv(context).map(|chunk| chunk.map(Ok)));
+    // The walk's own end is part of the stream, so neither its error nor a panic can pass for the end of the listing.
+    let walker = blocking(move || walk(root, &skip, &sender).map(|()| Vec::new()));
+    futures::stream::select(chunks, futures::stream::once(walker)).boxed()
+}
+
+fn walk(root: Place, skip: &Skip, sender: &mpsc::Sender<Vec<Found>>) -> Result<()> {
+    let mut chunk = Vec::new();
+    let mut folders = Vec::new();
+    if root.local_path().is_some() && root.real() != root {
+        chunk.push(Found::Symlink { target: root.real(), link: root });
+    } else {
+        folders.push(root);
+    }
+    while let Some(folder) = folders.pop().filter(|_| !sender.is_closed()) {
+        on("list", &folder, |path| {
+            let entries = match fs::read_dir(path) {
+                Err(error) if is_absent(&error) => return Ok(()),
+                other => other?,
+            };
+            for entry in entries {
+                match look_at(&folder, &entry?, skip, &mut folders) {
+                    Err(error) if is_absent(&error) => {}
+                    found => chunk.extend(found?),
+                }
+                if chunk.len() >= CHUNK && sender.blocking_send(std::mem::take(&mut chunk)).is_err() {
+                    break;
+                }
+            }
+            Ok(())
+        })?;
+    }
+    // A reader that has gone wants nothing more.
+    let _ = sender.blocking_send(chunk);
+    Ok(())
+}
+
+fn look_at(folder: &Place, entry: &DirEntry, skip: &Skip, folders: &mut Vec<Place>) -> io::Result<Option<Found>> {
+    let Ok(name) = entry.file_name().into_string() else { return Ok(Some(Found::Other)) };
+    if skip(&name) {
+        return Ok(None);
+    }
+    let place = folder.join(&name);
+    let kind = entry.file_type()?;
+    Ok(if kind.is_dir() {
+        folders.push(place);
+        None
+    } else if kind.is_symlink() {
+        Some(Found::Symlink { target: place.real(), link: place })
+    } else if kind.is_file() {
+        Some(Found::File(place, stat_of(&entry.metadata()?)))
+    } else {
+        Some(Found::Other)
+    })
+}
+
+pub(super) fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+}
+
+pub(super) fn stat_of(metadata: &Metadata) -> FileStat {
+    let since_epoch = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    FileStat { size: metadata.len(), modified_ms: since_epoch.and_then(|span| span.as_millis().try_into().ok()) }
+}
