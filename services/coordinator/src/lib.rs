@@ -1,1 +1,19 @@
+//! The coordinator: it owns the `table_process` database, hands out ids, and leases jobs to workers.
+//!
+//! It links no Iceberg code and never touches a lake. Any coordinator serves any call straight from the database;
+//! only upkeep, such as scheduling and recovery, is shared out by bucket.
 
+mod api;
+mod balance;
+mod context;
+mod error;
+mod ids;
+mod options;
+mod ownership;
+mod reconcile;
+mod server;
+mod store;
+mod wakes;
+
+pub use options::{Config, Options, Role};
+pub use server::Coordinator;

@@ -132,9 +132,7 @@ impl Search<'_> {
         let mut uncommitted = PathSet::default();
         for manifest in self.flink_manifests.drain(..) {
             match self.guarded.table.read_manifest(ManifestRef::unlisted(manifest)).await {
-                Ok(manifest) => {
-                    manifest.live_files.iter().for_each(|file| _ = uncommitted.insert(file.place.as_str()))
-                }
+                Ok(manifest) => manifest.live_files.iter().for_each(|file| _ = uncommitted.insert(file.place.as_str())),
                 // Flink could not restore from it either.
                 Err(error) if matches!(error, lake::Error::Corrupt { .. }) || error.missing_file().is_some() => {}
                 Err(error) => return Err(error.into()),

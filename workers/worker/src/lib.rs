@@ -1,1 +1,15 @@
+//! The worker: it claims jobs from a coordinator, runs them, and reports back. It keeps no state.
+//!
+//! It never touches the process database or Redis, and it deletes only while it holds a lease that it can trust.
 
+mod attempt;
+mod errands;
+mod execute;
+mod journal;
+mod link;
+#[cfg(test)]
+mod tests;
+mod wire;
+mod worker;
+
+pub use worker::{Options, Worker};

@@ -1,0 +1,82 @@
+use anyhow::Result;
+use icesweep_proto::v1::{
+    Catalog, CreateCatalogRequest, DeleteCatalogRequest, ListCatalogsRequest, ListCatalogsResponse, SyncCatalogRequest,
+};
+
+use super::FULL_PAGE;
+use crate::args::{CatalogAdd, CatalogCommand};
+use crate::client::Client;
+use crate::input;
+use crate::output::{Format, Grid, remark, time};
+
+pub async fn run(client: &Client, command: CatalogCommand, format: Format) -> Result<()> {
+    let print_one = |catalog: Catalog| Ok(format.print(&catalog, [grid(std::slice::from_ref(&catalog))])?);
+    let print_all = |all: ListCatalogsResponse| format.print(&all, [grid(&all.catalogs)]);
+    match command {
+        CatalogCommand::Add(add) => print_one(create(client, add).await?),
+        CatalogCommand::List => Ok(print_all(list(client).await?)?),
+        CatalogCommand::Sync { name: Some(name) } => print_one(sync(client, &name).await?),
+        CatalogCommand::Sync { name: None } => {
+            let mut outcome = Ok(());
+            for catalog in list(client).await?.catalogs {
+                outcome = outcome.and(sync(client, &catalog.name).await.map(drop));
+            }
+            print_all(list(client).await?)?;
+            outcome
+        }
+        CatalogCommand::Remove { name } => {
+            let removed = client
+                .call(async |api| api.catalogs().delete_catalog(DeleteCatalogRequest { name: name.clone() }).await)
+                .await?;
+            remark(&format!("removed catalog {name}; its tables and their history are untouched"));
+            Ok(format.print(&removed, [])?)
+        }
+    }
+}
+
+async fn create(client: &Client, add: CatalogAdd) -> Result<Catalog> {
+    let catalog = Catalog {
+        name: add.name,
+        r#type: add.kind,
+        uri: add.uri.as_deref().map(input::database_uri).unwrap_or_default(),
+        warehouse: add.warehouse.as_deref().map(input::location).unwrap_or_default(),
+        properties: input::pairs("--property", &add.property)?,
+        ..Default::default()
+    };
+    client
+        .call(async |api| api.catalogs().create_catalog(CreateCatalogRequest { catalog: Some(catalog.clone()) }).await)
+        .await
+}
+
+async fn sync(client: &Client, name: &str) -> Result<Catalog> {
+    client.call(async |api| api.catalogs().sync_catalog(SyncCatalogRequest { name: name.to_owned() }).await).await
+}
+
+async fn list(client: &Client) -> Result<ListCatalogsResponse> {
+    let mut all = ListCatalogsResponse::default();
+    loop {
+        let request = ListCatalogsRequest { page_size: FULL_PAGE, page_token: all.next_page_token };
+        let page = client.call(async |api| api.catalogs().list_catalogs(request.clone()).await).await?;
+        all.catalogs.extend(page.catalogs);
+        all.next_page_token = page.next_page_token;
+        if all.next_page_token.is_empty() {
+            return Ok(all);
+        }
+    }
+}
+
+fn grid(catalogs: &[Catalog]) -> Grid {
+    let mut grid = Grid::with_heading(&["CATALOG", "TYPE", "TABLES", "DISCOVERED", "SOURCE", "ERROR"]);
+    for catalog in catalogs.iter().cloned() {
+        let source = if catalog.uri.is_empty() { catalog.warehouse } else { catalog.uri };
+        grid.push([
+            catalog.name,
+            catalog.r#type,
+            catalog.table_count.to_string(),
+            time(catalog.sync_time),
+            source,
+            catalog.sync_error,
+        ]);
+    }
+    grid
+}

@@ -1,0 +1,123 @@
+use anyhow::{Result, bail};
+use icesweep_proto::time::duration;
+use icesweep_proto::v1::*;
+
+use super::FULL_PAGE;
+use crate::args::TableCommand;
+use crate::client::Client;
+use crate::input;
+use crate::output::{Format, Grid, joined, time};
+
+pub async fn run(client: &Client, command: TableCommand, format: Format) -> Result<()> {
+    match command {
+        TableCommand::List { catalog } => list(client, catalog.unwrap_or_default(), format).await,
+        TableCommand::Show(name) => {
+            let request = GetTableRequest { table: input::table(&name.table) };
+            let table = client.call(async |api| api.catalogs().get_table(request.clone()).await).await?;
+            Ok(format.print(&table, [details(&table)])?)
+        }
+        TableCommand::Verify(name) => {
+            let request = VerifyTableRequest { table: input::table(&name.table) };
+            print_verification(
+                &client.call(async |api| api.catalogs().verify_table(request.clone()).await).await?,
+                format,
+            )
+        }
+        TableCommand::Explain { table, settings } => {
+            let request = ExplainTableRequest {
+                table: input::table(&table.table),
+                settings: input::pairs("--set", &settings.set)?,
+            };
+            print_explanation(
+                &client.call(async |api| api.catalogs().explain_table(request.clone()).await).await?,
+                format,
+            )
+        }
+    }
+}
+
+async fn list(client: &Client, catalog: String, format: Format) -> Result<()> {
+    let mut request = ListTablesRequest { page_size: FULL_PAGE, page_token: String::new(), catalog };
+    let mut all = ListTablesResponse::default();
+    loop {
+        let page = client.call(async |api| api.catalogs().list_tables(request.clone()).await).await?;
+        all.tables.extend(page.tables);
+        if page.next_page_token.is_empty() {
+            break;
+        }
+        request.page_token = page.next_page_token;
+    }
+    all.tables.sort_by(|a, b| a.name.cmp(&b.name));
+    let mut grid = Grid::with_heading(&["TABLE", "FORMAT", "SNAPSHOTS", "SCHEDULED", "PROBLEM"]);
+    for table in &all.tables {
+        let schedules =
+            joined(table.schedules.iter().map(|schedule| format!("{} {}", schedule.action, every(schedule))));
+        grid.push([
+            table.name.clone(),
+            version(table),
+            table.snapshot_count.to_string(),
+            schedules,
+            table.problem.clone(),
+        ]);
+    }
+    Ok(format.print(&all, [grid])?)
+}
+
+fn version(table: &Table) -> String {
+    if table.format_version == 0 { String::new() } else { format!("v{}", table.format_version) }
+}
+
+fn every(schedule: &Schedule) -> String {
+    format!("every {}", icesweep_settings::duration::format(duration(schedule.interval)))
+}
+
+fn details(table: &Table) -> Grid {
+    let mut grid = Grid::default();
+    grid.field("table", &table.name);
+    grid.field("table id", table.table_id);
+    grid.field("uuid", &table.uuid);
+    grid.field("location", &table.location);
+    grid.field("format", version(table));
+    grid.field("snapshots", table.snapshot_count);
+    grid.field("problem", &table.problem);
+    table.settings.iter().for_each(|(name, value)| grid.field(name, value));
+    for schedule in &table.schedules {
+        grid.field(&schedule.action, format!("{}, next at {}", every(schedule), time(schedule.next_run_time)));
+    }
+    grid
+}
+
+fn print_verification(found: &VerifyTableResponse, format: Format) -> Result<()> {
+    let mut totals = Grid::default();
+    totals.field("snapshots checked", found.snapshot_count);
+    totals.field("files checked", found.file_count);
+    totals.field("files damaged", found.damaged_file_count);
+    totals.field("snapshots broken", joined(&found.broken_snapshot_ids));
+    let mut damage = Grid::with_heading(&["PATH", "PROBLEM", "BREAKS SNAPSHOTS"]);
+    for file in &found.damaged_files {
+        damage.push([file.path.clone(), file.problem.clone(), joined(&file.snapshot_ids)]);
+    }
+    let printed = format.print(found, [totals].into_iter().chain((found.damaged_file_count > 0).then_some(damage)));
+    if found.damaged_file_count > 0 {
+        bail!(
+            "the table is damaged: {} of its {} snapshots cannot be read in full",
+            found.broken_snapshot_ids.len(),
+            found.snapshot_count
+        );
+    }
+    Ok(printed?)
+}
+
+fn print_explanation(found: &ExplainTableResponse, format: Format) -> Result<()> {
+    let mut shares = Grid::with_heading(&["HELD BY", "FILES", "SIZE", "A CLEANUP WOULD"]);
+    for share in &found.shares {
+        let holder = format!("{} {}", share.holder, share.name).trim_end().to_owned();
+        let fate = if share.reclaimable { "remove them" } else { "keep them" };
+        shares.push([holder, share.file_count.to_string(), format.size(share.size_bytes), fate.to_owned()]);
+    }
+    let mut totals = Grid::default();
+    totals.field("total", format.size(found.total_bytes));
+    totals.field("reclaimable now", format.size(found.reclaimable_bytes));
+    totals.field("note", &found.note);
+    Ok(format.print(found, [shares, totals])?)
+}

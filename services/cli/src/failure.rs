@@ -1,0 +1,21 @@
+//! How a command's failure is told: one line, and an exit status.
+
+use std::io;
+use std::process::ExitCode;
+
+use icesweep_runtime::client::BadAddress;
+use icesweep_runtime::process::report_error;
+
+/// The command was not asked for properly. Exits with 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Usage(pub String);
+
+pub fn report(error: &anyhow::Error) -> ExitCode {
+    // Whoever closed the pipe has read all that they want.
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    report_error(error.as_ref());
+    ExitCode::from(if error.is::<Usage>() || error.is::<BadAddress>() { 2 } else { 1 })
+}

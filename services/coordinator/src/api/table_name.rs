@@ -1,0 +1,174 @@
+//! From what a user calls a table to its row.
+
+use icesweep_proto::v1::Errand;
+use icesweep_settings::{Properties, quote};
+
+use super::Api;
+use crate::error::{Error, Result};
+use crate::store::{KnownTable, PATH_CATALOG};
+
+const MAX_NAME_BYTES: usize = 4_096;
+const MAX_LEVELS: usize = 16;
+
+#[derive(Debug, PartialEq, Eq)]
+enum Typed<'a> {
+    Path(String),
+    /// A catalog, and what follows its dot.
+    InCatalog(&'a str, &'a str),
+}
+
+fn parse(text: &str) -> Result<Typed<'_>> {
+    let text = text.trim();
+    if text.len() > MAX_NAME_BYTES || text.contains('\0') {
+        return Err(Error::Invalid(format!("a table's name must be at most {MAX_NAME_BYTES} bytes, with no NUL")));
+    }
+    if let Some(path) = as_path(text) {
+        return Ok(Typed::Path(path));
+    }
+    match text.split_once('.') {
+        Some((catalog, rest)) if !catalog.is_empty() && !rest.is_empty() && !catalog.contains('/') => {
+            Ok(Typed::InCatalog(catalog, rest))
+        }
+        _ => Err(Error::Invalid(format!("{} is neither catalog.namespace.table nor an absolute path", quote(text)))),
+    }
+}
+
+/// The path in its plainest spelling, so that one folder gets one row.
+pub(super) fn as_path(text: &str) -> Option<String> {
+    let after = |prefix: &str| {
+        text.split_at_checked(prefix.len())
+            .filter(|(start, _)| start.eq_ignore_ascii_case(prefix))
+            .map(|(_, rest)| rest)
+    };
+    let local = ["file://localhost/", "file:///", "/"].into_iter().find_map(after);
+    if let Some(path) = local.or_else(|| after("file:/").filter(|rest| !rest.starts_with('/'))) {
+        return Some(format!(
+            "/{}",
+            path.split('/').filter(|part| !matches!(*part, "" | ".")).collect::<Vec<_>>().join("/")
+        ));
+    }
+    let is_url = text.split_once("://").is_some_and(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_alphanumeric()));
+    is_url.then(|| text.trim_end_matches('/').to_owned())
+}
+
+/// Each way to read `a.b.c` as a namespace and a name, the usual one first. Names may hold dots.
+fn readings(rest: &str) -> impl Iterator<Item = (&str, &str)> {
+    rest.rmatch_indices('.').take(MAX_LEVELS).map(|(dot, _)| (&rest[..dot], &rest[dot + 1..])).chain([("", rest)])
+}
+
+impl Api {
+    /// A table to work on. One that is not known, or was missing, is looked up in its catalog.
+    pub(super) async fn resolve_table(&self, text: &str) -> Result<KnownTable> {
+        match parse(text)? {
+            Typed::Path(path) => match self.in_warehouse(&path).await? {
+                Some(table) => Ok(table),
+                None => self.store.register_path(&path).await?.ok_or_else(|| no_such_table(text)),
+            },
+            Typed::InCatalog(catalog, rest) => {
+                let catalog = self.store.catalog(catalog).await?.name;
+                if let Some(table) = self.exactly(&catalog, rest, false).await? {
+                    return Ok(table);
+                }
+                let (namespace, name) = readings(rest).next().unwrap_or_default();
+                match self.run_errand(Errand::LookUp, (&catalog, namespace, name), Properties::new()).await {
+                    Ok(_) => self.exactly(&catalog, rest, false).await?.ok_or_else(|| {
+                        Error::Invalid("a namespace must be at most 128 characters, and a table's name 256".to_owned())
+                    }),
+                    Err(Error::NotFound(_)) => {
+                        self.in_any_case(&catalog, rest).await?.ok_or_else(|| no_such_table(text))
+                    }
+                    Err(error) => Err(error),
+                }
+            }
+        }
+    }
+
+    /// A table that has a row, even if it or its catalog has since gone. Asks no worker.
+    pub(super) async fn recorded_table(&self, text: &str) -> Result<KnownTable> {
+        let table = match parse(text)? {
+            Typed::Path(path) => match self.in_warehouse(&path).await? {
+                Some(table) => Some(table),
+                None => self.store.table_at((PATH_CATALOG, "", &path)).await?,
+            },
+            Typed::InCatalog(catalog, rest) => {
+                let catalog = self.recorded_catalog(catalog).await?;
+                match self.exactly(&catalog, rest, true).await? {
+                    Some(table) => Some(table),
+                    None => self.in_any_case(&catalog, rest).await?,
+                }
+            }
+        };
+        table.ok_or_else(|| no_such_table(text))
+    }
+
+    /// A catalog's name as rows have it. It may since have been removed.
+    pub(super) async fn recorded_catalog(&self, name: &str) -> Result<String> {
+        match self.store.catalog(name).await {
+            Err(Error::NotFound(_)) if self.store.had_catalog(name).await? => Ok(name.to_owned()),
+            found => Ok(found?.name),
+        }
+    }
+
+    async fn exactly(&self, catalog: &str, rest: &str, even_if_missing: bool) -> Result<Option<KnownTable>> {
+        for (namespace, name) in readings(rest) {
+            let table = self.store.table_at((catalog, namespace, name)).await?;
+            if let Some(table) = table.filter(|table| even_if_missing || !table.state.missing) {
+                return Ok(Some(table));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The one known table whose name differs only in letter case.
+    async fn in_any_case(&self, catalog: &str, rest: &str) -> Result<Option<KnownTable>> {
+        let (namespace, name) = readings(rest).next().unwrap_or_default();
+        let mut alike = self.store.tables_like((catalog, namespace, name)).await?;
+        Ok(alike.pop().filter(|_| alike.is_empty()))
+    }
+
+    /// A filesystem catalog's table is the same table by its path: one queue, one history, one pause.
+    async fn in_warehouse(&self, path: &str) -> Result<Option<KnownTable>> {
+        for catalog in self.store.list_catalogs("", None).await?.iter().filter(|catalog| catalog.kind == "filesystem") {
+            let Some(below) = path.strip_prefix(&catalog.warehouse).and_then(|rest| rest.strip_prefix('/')) else {
+                continue;
+            };
+            let (namespace, name) = below.rsplit_once('/').unwrap_or(("", below));
+            let table = self.store.table_at((&catalog.name, &namespace.replace('/', "."), name)).await?;
+            if let Some(table) = table.filter(|table| !table.state.missing && !namespace.contains('.')) {
+                return Ok(Some(table));
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn no_such_table(text: &str) -> Error {
+    Error::NotFound(format!(
+        "there is no table {}; `icesweep table list` shows those that are known",
+        quote(text.trim())
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_of_a_path_are_one_table() {
+        for text in ["/a/b.c", " /a//b.c/ ", "file:/a/b.c", "FILE:///a/./b.c", "file://localhost/a/b.c"] {
+            assert_eq!(parse(text).unwrap(), Typed::Path("/a/b.c".into()), "{text}");
+        }
+    }
+
+    #[test]
+    fn what_is_neither_a_name_nor_an_absolute_path_is_refused() {
+        for text in ["", "orders", "./orders", "wh/db.db/t", "lake.", "a.\0"] {
+            assert!(matches!(parse(text), Err(Error::Invalid(_))), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_last_dot_is_tried_first() {
+        assert_eq!(readings("a.b.c").collect::<Vec<_>>(), [("a.b", "c"), ("a", "b.c"), ("", "a.b.c")]);
+    }
+}

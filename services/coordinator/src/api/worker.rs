@@ -1,0 +1,99 @@
+use futures::{StreamExt, TryStreamExt};
+use icesweep_proto::time;
+use icesweep_proto::v1::worker_service_server::WorkerService;
+use icesweep_proto::v1::*;
+use tokio::time::Instant;
+use tonic::{Request, Response};
+
+use super::{Api, Reply, checked_id, stopping};
+use crate::error::{Error, Result};
+use crate::store::Capacity;
+use crate::wakes::Topic;
+
+const MAX_JOBS_PER_CLAIM: i32 = 64;
+const MAX_ITEMS: usize = 1_000;
+/// So that one table whose row a frozen peer has locked does not hold up the worker's other leases.
+const PULSES_AT_ONCE: usize = 4;
+
+#[tonic::async_trait]
+impl WorkerService for Api {
+    async fn claim(&self, request: Request<ClaimRequest>) -> Reply<ClaimResponse> {
+        let request = request.into_inner();
+        let worker_id = worker_id(&request.worker_id)?;
+        at_most("running", &request.running)?;
+        let within = |capacity: i32| capacity.clamp(0, MAX_JOBS_PER_CLAIM) as usize;
+        let capacity =
+            Capacity { processes: within(request.process_capacity), errands: within(request.errand_capacity) };
+        // A frozen worker's claim must end before its leases do, or it would be handed its own lost job.
+        let deadline = Instant::now() + time::duration(request.wait).min(self.store.timings.lease_ttl / 2);
+        let mut wakes = self.wakes.listen(Topic::Work);
+        loop {
+            let jobs =
+                self.store.claim(worker_id, capacity, &request.running, self.foreground_node().as_deref()).await?;
+            let time_left = deadline.saturating_duration_since(Instant::now());
+            if !jobs.is_empty() || time_left.is_zero() {
+                return Ok(Response::new(ClaimResponse { jobs }));
+            }
+            self.stopping
+                .run_until_cancelled(wakes.wait(time_left.min(self.poll_interval())))
+                .await
+                .ok_or_else(stopping)?;
+        }
+    }
+
+    async fn heartbeat(&self, request: Request<HeartbeatRequest>) -> Reply<HeartbeatResponse> {
+        let request = request.into_inner();
+        let worker_id = worker_id(&request.worker_id)?;
+        at_most("jobs", &request.jobs)?;
+        let pulses: Vec<_> = request.jobs.iter().map(|pulse| self.store.pulse(pulse)).collect();
+        let directives = futures::stream::iter(pulses).buffered(PULSES_AT_ONCE).map_ok(i32::from).try_collect().await?;
+        self.store.touch_worker(worker_id, request.concurrency).await?;
+        Ok(Response::new(HeartbeatResponse { ttl: Some(self.store.timings.lease_ttl.into()), directives }))
+    }
+
+    async fn open_table(&self, request: Request<OpenTableRequest>) -> Reply<OpenTableResponse> {
+        let OpenTableRequest { lease, table } = request.into_inner();
+        Ok(Response::new(self.store.open_table(lease.unwrap_or_default(), &table.unwrap_or_default()).await?))
+    }
+
+    async fn read_journal(&self, request: Request<ReadJournalRequest>) -> Reply<ReadJournalResponse> {
+        Ok(Response::new(self.store.read_journal(request.get_ref()).await?))
+    }
+
+    async fn journal(&self, request: Request<JournalRequest>) -> Reply<JournalResponse> {
+        Ok(Response::new(self.store.record_batch(request.into_inner()).await?))
+    }
+
+    async fn settle(&self, request: Request<SettleRequest>) -> Reply<SettleResponse> {
+        Ok(Response::new(SettleResponse { renewal: Some(self.store.settle_batch(request.get_ref()).await?) }))
+    }
+
+    async fn report_tables(&self, request: Request<ReportTablesRequest>) -> Reply<ReportTablesResponse> {
+        let ReportTablesRequest { lease, tables } = request.into_inner();
+        at_most("tables", &tables)?;
+        self.store.report_tables(lease.unwrap_or_default(), &tables).await?;
+        Ok(Response::new(ReportTablesResponse {}))
+    }
+
+    async fn complete(&self, request: Request<CompleteRequest>) -> Reply<CompleteResponse> {
+        self.store.complete(request.get_ref()).await?;
+        self.wakes.wake(Topic::Work);
+        Ok(Response::new(CompleteResponse {}))
+    }
+
+    async fn leave(&self, request: Request<LeaveRequest>) -> Reply<LeaveResponse> {
+        self.store.dismiss_worker(worker_id(&request.get_ref().worker_id)?, "the worker was shut down").await?;
+        self.wakes.wake(Topic::Work);
+        Ok(Response::new(LeaveResponse {}))
+    }
+}
+
+fn worker_id(id: &str) -> Result<&str> {
+    checked_id("worker_id", id)?.ok_or_else(|| Error::Invalid("worker_id is required".to_owned()))
+}
+
+fn at_most<T>(field: &str, items: &[T]) -> Result<()> {
+    (items.len() <= MAX_ITEMS)
+        .then_some(())
+        .ok_or_else(|| Error::Invalid(format!("{field} holds at most {MAX_ITEMS} items")))
+}

@@ -1,0 +1,80 @@
+//! The upkeep of the buckets that this coordinator owns: repair, schedule, trim.
+//!
+//! A pass takes no input but the database. It runs when buckets are gained, on a notification and on a timer, so
+//! recovery after a takeover is the everyday path, and start-up is only one case of it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use icesweep_settings::cause_chain;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::ownership::Holdings;
+use crate::store::Authority;
+use crate::wakes::Topic;
+
+const TRIM_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Without `holdings`, the coordinator is a foreground one.
+pub(crate) async fn run(context: Arc<Context>, mut holdings: Option<watch::Receiver<Holdings>>) {
+    let mut wakes = context.wakes.listen(Topic::Ownership);
+    let mut next_trim = Instant::now();
+    loop {
+        let (authority, may_reap) = match holdings.as_mut().map(|holdings| holdings.borrow_and_update().clone()) {
+            // Workers could not renew during an outage, so they get one whole lease to come back.
+            Some(Holdings { buckets, in_contact_since }) => (
+                Authority::Buckets(buckets),
+                in_contact_since.is_some_and(|since| since.elapsed() >= context.store.timings.lease_ttl),
+            ),
+            None => (Authority::Foreground, true),
+        };
+        if authority != Authority::Buckets(Vec::new()) {
+            report(repair(&context, &authority, may_reap).await);
+            if authority != Authority::Foreground {
+                report(schedule(&context, &authority).await);
+            }
+            if next_trim <= Instant::now() && report(context.store.trim_history(&authority).await) != Some(true) {
+                next_trim = Instant::now() + TRIM_INTERVAL.min(context.store.timings.history_retention / 2);
+            }
+        }
+        tokio::select! {
+            () = wakes.wait(context.poll_interval()) => {}
+            Some(Ok(())) = async { Some(holdings.as_mut()?.changed().await) } => {}
+        }
+    }
+}
+
+/// One table's trouble does not hold up the others.
+async fn repair(context: &Context, authority: &Authority, may_reap: bool) -> Result<()> {
+    for table_id in context.store.tables_to_repair(authority, may_reap).await? {
+        if report(context.store.repair_table(authority, table_id, may_reap).await).is_some() {
+            context.wakes.wake(Topic::Work);
+        }
+    }
+    Ok(())
+}
+
+async fn schedule(context: &Context, authority: &Authority) -> Result<()> {
+    for catalog in context.store.catalogs_due(authority).await? {
+        report(context.store.discover_due(authority, &catalog, context.ids.next().await?).await);
+        context.wakes.wake(Topic::Work);
+    }
+    for (table_id, action) in context.store.due(authority).await? {
+        if report(context.store.run_due(authority, table_id, action, context.ids.next().await?).await) == Some(true) {
+            context.wakes.wake(Topic::Work);
+        }
+    }
+    Ok(())
+}
+
+fn report<T>(result: Result<T>) -> Option<T> {
+    match result {
+        Ok(value) => return Some(value),
+        Err(Error::BucketLost) => tracing::debug!("left upkeep to a bucket's new owner"),
+        Err(error) => tracing::warn!(error = cause_chain(&error), "upkeep failed, and will be tried again"),
+    }
+    None
+}

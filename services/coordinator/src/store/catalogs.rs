@@ -1,0 +1,179 @@
+//! Registered catalogs, and the upkeep of their discovery.
+
+use icesweep_proto::time::timestamp;
+use icesweep_proto::v1::{Catalog, Errand};
+use icesweep_runtime::text::{redact_uri, redact_value};
+use icesweep_settings::duration::millis;
+use icesweep_settings::quote;
+use sea_orm::sea_query::{Condition, Expr, ExprTrait, Func};
+use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, PaginatorTrait, QueryFilter, QueryOrder, QuerySelect};
+
+use super::entity::{catalog, errand, identifier, state};
+use super::{Authority, NewErrand, Scope, Store, clock, errands, from_json, pauses, tables, to_json, upsert};
+use crate::error::{Error, Result};
+
+impl catalog::Model {
+    /// For the worker that holds a job on it, and nobody else.
+    pub(super) fn with_secrets(&self) -> Catalog {
+        Catalog {
+            name: self.name.clone(),
+            r#type: self.kind.clone(),
+            uri: self.uri.clone(),
+            warehouse: self.warehouse.clone(),
+            properties: from_json(Some(&self.properties)).unwrap_or_default(),
+            ..Default::default()
+        }
+    }
+}
+
+impl Store {
+    /// Returns false if the very same catalog is already registered.
+    pub(crate) async fn add_catalog(&self, new: &Catalog) -> Result<bool> {
+        let earlier = self.find_catalog(&new.name).await?;
+        if earlier.is_none() {
+            let row = catalog::Model {
+                name: new.name.clone(),
+                kind: new.r#type.clone(),
+                uri: new.uri.clone(),
+                warehouse: new.warehouse.clone(),
+                properties: to_json(&new.properties),
+                next_sync_at: clock::now(&self.database).await? + millis(self.timings.discovery_interval),
+                ..Default::default()
+            };
+            upsert::<catalog::Entity>(&self.database, row, []).await?;
+        }
+        let stored = self.catalog(&new.name).await?;
+        if stored.with_secrets() != *new {
+            return Err(Error::AlreadyExists(format!(
+                "catalog {} already exists with other details; remove it first",
+                stored.name
+            )));
+        }
+        Ok(earlier.is_none())
+    }
+
+    pub(crate) async fn remove_catalog(&self, name: &str) -> Result<()> {
+        let db = self.begin().await?;
+        // Errands first: that waits out a discovery's report and refuses its next one.
+        errand::Entity::delete_many().filter(errand::Column::CatalogName.eq(name)).exec(&db).await?;
+        catalog::Entity::delete_by_id(name).exec(&db).await?;
+        tables::mark_missing(&db, table_ids(&db, name, Condition::all()).await?).await?;
+        pauses::lift(&db, &Scope::Catalog(name.to_owned())).await?;
+        Ok(db.commit().await?)
+    }
+
+    /// Letter case does not matter.
+    async fn find_catalog(&self, name: &str) -> Result<Option<catalog::Model>> {
+        let same_name = Expr::expr(Func::lower(Expr::col(catalog::Column::Name)))
+            .eq(name.trim().to_ascii_lowercase().replace('\0', " "));
+        Ok(catalog::Entity::find().filter(same_name).one(&self.database).await?)
+    }
+
+    pub(crate) async fn catalog(&self, name: &str) -> Result<catalog::Model> {
+        let missing = || {
+            Error::NotFound(format!(
+                "there is no catalog {}; `icesweep catalog list` shows those there are",
+                quote(name)
+            ))
+        };
+        self.find_catalog(name).await?.ok_or_else(missing)
+    }
+
+    /// True if any table, missing or not, is recorded under this catalog name.
+    pub(crate) async fn had_catalog(&self, name: &str) -> Result<bool> {
+        let tables = identifier::Entity::find().filter(identifier::Column::CatalogName.eq(name));
+        Ok(!name.contains('\0') && tables.one(&self.database).await?.is_some())
+    }
+
+    pub(crate) async fn list_catalogs(&self, after_name: &str, limit: Option<u64>) -> Result<Vec<catalog::Model>> {
+        let page =
+            catalog::Entity::find().filter(catalog::Column::Name.gt(after_name)).order_by_asc(catalog::Column::Name);
+        Ok(page.limit(limit).all(&self.database).await?)
+    }
+
+    pub(crate) async fn describe_catalog(&self, row: catalog::Model) -> Result<Catalog> {
+        let secret = row.with_secrets();
+        Ok(Catalog {
+            uri: redact_uri(&secret.uri),
+            warehouse: redact_uri(&secret.warehouse),
+            properties: secret
+                .properties
+                .iter()
+                .map(|(name, value)| (name.clone(), redact_value(name, value)))
+                .collect(),
+            table_count: tables::present(Some(&row.name), Condition::all()).count(&self.database).await? as i64,
+            sync_time: row.synced_at.map(timestamp),
+            sync_error: row.sync_error.unwrap_or_default(),
+            ..secret
+        })
+    }
+
+    /// The owner's catalogs that are due for discovery.
+    pub(crate) async fn catalogs_due(&self, authority: &Authority) -> Result<Vec<String>> {
+        let is_due = Expr::col(catalog::Column::NextSyncAt).lte(clock::now_expr(&self.database));
+        let due = catalog::Entity::find().select_only().column(catalog::Column::Name).filter(is_due);
+        let names: Vec<String> = due.into_tuple().all(&self.database).await?;
+        Ok(names.into_iter().filter(|name| self.may_keep_up(authority, bucket_key(name))).collect())
+    }
+
+    /// Queues a discovery, unless the last one has yet to finish.
+    pub(crate) async fn discover_due(&self, authority: &Authority, name: &str, errand_id: i64) -> Result<()> {
+        let db = self.begin_as(authority, bucket_key(name)).await?;
+        let now = clock::now(&db).await?;
+        let next = Expr::val(now + millis(self.timings.discovery_interval));
+        let postponed = catalog::Entity::update_many().col_expr(catalog::Column::NextSyncAt, next);
+        let postponed = postponed.filter(catalog::Column::Name.eq(name)).filter(catalog::Column::NextSyncAt.lte(now));
+        let unfinished = (errands::open(None).filter(errand::Column::CatalogName.eq(name)))
+            .filter(errand::Column::Kind.eq(Errand::Discover.as_str_name()));
+        if postponed.exec(&db).await?.rows_affected > 0 && unfinished.one(&db).await?.is_none() {
+            let new = NewErrand {
+                errand_id,
+                kind: Errand::Discover,
+                address: (name, "", ""),
+                settings: Default::default(),
+                foreground_node: None,
+            };
+            errands::add(&db, &new, now).await?;
+        }
+        Ok(db.commit().await?)
+    }
+}
+
+/// Only a discovery that ended well and found something can show that a table has gone.
+pub(super) async fn finish_discovery(
+    database: &impl ConnectionTrait,
+    errand: &errand::Model,
+    error: Option<String>,
+    now: i64,
+) -> Result<()> {
+    let name = errand.catalog_name.as_str();
+    let seen = tables::present(Some(name), Condition::all().add(state::Column::SeenAt.gte(errand.created_at)));
+    if error.is_none() && seen.one(database).await?.is_some() {
+        let unseen =
+            table_ids(database, name, Condition::all().add(state::Column::SeenAt.lt(errand.created_at))).await?;
+        tables::mark_missing(database, unseen).await?;
+    }
+    if let Some(error) = &error {
+        tracing::warn!(catalog = name, error, "discovery failed");
+    }
+    (catalog::Entity::update_many().col_expr(catalog::Column::SyncedAt, Expr::val(now)))
+        .col_expr(catalog::Column::SyncError, Expr::val(error))
+        .filter(catalog::Column::Name.eq(name))
+        .exec(database)
+        .await?;
+    Ok(())
+}
+
+async fn table_ids(database: &impl ConnectionTrait, catalog: &str, condition: Condition) -> Result<Vec<i64>> {
+    Ok(tables::present(Some(catalog), condition)
+        .select_only()
+        .column(identifier::Column::TableId)
+        .into_tuple()
+        .all(database)
+        .await?)
+}
+
+/// A catalog belongs to a bucket as a table with this id would.
+fn bucket_key(name: &str) -> i64 {
+    (xxhash_rust::xxh3::xxh3_64(name.as_bytes()) >> 1) as i64
+}

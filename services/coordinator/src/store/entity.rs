@@ -1,0 +1,202 @@
+//! The rows. `docs/architecture.md` says what each table is for.
+
+macro_rules! entity {
+    ($module:ident, $table:literal, { $($fields:tt)* }) => {
+        pub mod $module {
+            use sea_orm::entity::prelude::*;
+
+            #[derive(Clone, Debug, Default, PartialEq, Eq, DeriveEntityModel)]
+            #[sea_orm(table_name = $table)]
+            pub struct Model { $($fields)* }
+
+            #[derive(Copy, Clone, Debug, EnumIter, DeriveRelation)]
+            pub enum Relation {}
+
+            impl ActiveModelBehavior for ActiveModel {}
+        }
+    };
+}
+
+entity!(identifier, "table_identifier", {
+    #[sea_orm(primary_key)]
+    pub table_id: i64,
+    pub catalog_name: String,
+    pub db_name: String,
+    pub table_name: String,
+});
+
+entity!(process, "table_process", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub process_id: i64,
+    pub table_id: i64,
+    /// The worker and attempt of the latest claim. Written for SQL readers, and never read.
+    pub external_process_identifier: Option<String>,
+    pub status: String,
+    pub process_type: String,
+    pub retry_number: i32,
+    pub create_time: DateTimeUtc,
+    pub finish_time: Option<DateTimeUtc>,
+    pub fail_message: Option<String>,
+    pub process_parameters: Option<String>,
+    pub summary: Option<String>,
+    /// When it may be claimed, which is also its place in its table's queue.
+    pub ready_at: i64,
+    pub scheduled: bool,
+    pub request_id: Option<String>,
+    /// Set if a command runs it in its own process. Only that command's worker claims it.
+    pub foreground_node: Option<String>,
+});
+
+entity!(attempt, "process_attempt", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub process_id: i64,
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub attempt: i32,
+    pub worker_id: String,
+    pub started_at: i64,
+    pub ended_at: Option<i64>,
+    pub outcome: Option<String>,
+    pub message: Option<String>,
+});
+
+entity!(lock, "table_lock", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub table_id: i64,
+    /// When the table's first waiting process may be claimed. Null while it has none, or while one runs.
+    pub ready_at: Option<i64>,
+    pub process_id: Option<i64>,
+    pub attempt: i32,
+    pub worker_id: Option<String>,
+    pub lease_until: Option<i64>,
+    pub advanced_at: i64,
+    pub stage: String,
+    pub done: i64,
+    pub total: i64,
+});
+
+entity!(batch, "journal_batch", {
+    #[sea_orm(primary_key)]
+    pub batch_id: i64,
+    pub process_id: i64,
+    pub attempt: i32,
+    pub sequence: i32,
+    pub table_id: i64,
+    /// A hash of the table's UUID and location.
+    pub table_key: String,
+    pub state: String,
+    /// Set while the trash holds files of this batch.
+    pub trash_until: Option<i64>,
+    /// When next to queue a purge for them.
+    pub purge_at: Option<i64>,
+    /// An encoded `icesweep.v1.Batch`.
+    pub contents: Vec<u8>,
+});
+
+entity!(process_batch, "process_batch", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub process_id: i64,
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub batch_id: i64,
+});
+
+entity!(catalog, "lake_catalog", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub name: String,
+    pub kind: String,
+    pub uri: String,
+    pub warehouse: String,
+    pub properties: String,
+    pub next_sync_at: i64,
+    pub synced_at: Option<i64>,
+    pub sync_error: Option<String>,
+});
+
+entity!(state, "table_state", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub table_id: i64,
+    /// Set for a table that has no catalog.
+    pub path: Option<String>,
+    pub uuid: String,
+    pub location: String,
+    pub format_version: i32,
+    pub snapshot_count: i64,
+    pub settings: String,
+    pub problem: String,
+    /// Not found at the latest look. Its history stays, and it comes back if it is seen again.
+    pub missing: bool,
+    pub seen_at: i64,
+});
+
+entity!(place, "table_place", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub table_id: i64,
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub place: String,
+});
+
+entity!(schedule, "table_schedule", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub table_id: i64,
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub process_type: String,
+    pub interval_ms: i64,
+    pub next_run_at: i64,
+});
+
+entity!(errand, "errand", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub errand_id: i64,
+    pub kind: String,
+    pub catalog_name: String,
+    pub db_name: String,
+    pub table_name: String,
+    pub settings: String,
+    pub foreground_node: Option<String>,
+    pub created_at: i64,
+    pub attempt: i32,
+    pub worker_id: Option<String>,
+    pub lease_until: i64,
+    pub advanced_at: i64,
+    pub finished_at: Option<i64>,
+    /// An encoded `icesweep.v1.CompleteRequest`.
+    pub result: Option<Vec<u8>>,
+});
+
+entity!(node, "cluster_node", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub node_id: String,
+    pub address: String,
+    pub started_at: i64,
+    pub lease_until: i64,
+});
+
+entity!(bucket, "cluster_bucket", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub bucket: i32,
+    pub node_id: Option<String>,
+    pub epoch: i64,
+    pub lease_until: i64,
+});
+
+entity!(machine, "cluster_machine", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub machine_id: i32,
+    pub node_id: String,
+    /// By the clocks of the coordinators that have held it, since those go into the ids.
+    pub reserved_until: i64,
+});
+
+entity!(worker, "cluster_worker", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub worker_id: String,
+    pub concurrency: i32,
+    pub started_at: i64,
+    pub heartbeat_at: i64,
+});
+
+entity!(pause, "cluster_pause", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub scope: String,
+    pub reason: String,
+    pub created_at: i64,
+});

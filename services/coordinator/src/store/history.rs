@@ -1,0 +1,75 @@
+//! Trims finished history. Active processes, unsettled batches and whatever a restore would need all stay.
+
+use std::collections::BTreeMap;
+
+use icesweep_proto::v1::process::Status;
+use icesweep_settings::duration::millis;
+use sea_orm::sea_query::{Expr, ExprTrait};
+use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QuerySelect, QueryTrait};
+
+use super::entity::{attempt, batch, process, process_batch};
+use super::journal::UNSETTLED;
+use super::table_tx::has_status;
+use super::{Authority, Store, clock};
+use crate::error::Result;
+
+const TRIM_AT_ONCE: u64 = 500;
+const FINISHED: [Status; 5] = [Status::Success, Status::Failed, Status::Canceled, Status::Killed, Status::Closed];
+
+impl Store {
+    /// Returns true if there may be more to trim.
+    pub(crate) async fn trim_history(&self, authority: &Authority) -> Result<bool> {
+        let now = clock::now(&self.database).await?;
+        self.trim_errands(now).await?;
+        self.forget_the_departed(now).await?;
+
+        let cutoff = || clock::timestamp(&self.database, now - millis(self.timings.history_retention));
+        let in_trash =
+            batch::Entity::find().select_only().column(batch::Column::BatchId).filter(batch::Column::PurgeAt.gte(0));
+        let with_trash = (process_batch::Entity::find().select_only().column(process_batch::Column::ProcessId))
+            .filter(process_batch::Column::BatchId.in_subquery(in_trash.into_query()));
+        let old: Vec<(i64, i64)> =
+            (process::Entity::find().select_only().columns([process::Column::TableId, process::Column::ProcessId]))
+                .filter(Expr::col(process::Column::CreateTime).lt(cutoff()))
+                .filter(process::Column::FinishTime.is_null().or(Expr::col(process::Column::FinishTime).lt(cutoff())))
+                .filter(has_status(&FINISHED))
+                .filter(process::Column::ProcessId.not_in_subquery(with_trash.into_query()))
+                .filter(self.in_buckets(authority, process::Column::TableId))
+                .limit(TRIM_AT_ONCE)
+                .into_tuple()
+                .all(&self.database)
+                .await?;
+
+        let mut by_bucket: BTreeMap<i64, Vec<i64>> = BTreeMap::new();
+        for (table_id, process_id) in &old {
+            by_bucket.entry(table_id.rem_euclid(self.bucket_count.into())).or_default().push(*process_id);
+        }
+        for (bucket, process_ids) in by_bucket {
+            let db = self.begin_as(authority, bucket).await?;
+            delete_processes(&db, process_ids).await?;
+            db.commit().await?;
+        }
+        Ok(old.len() as u64 == TRIM_AT_ONCE)
+    }
+}
+
+async fn delete_processes(database: &impl ConnectionTrait, ids: Vec<i64>) -> Result<()> {
+    let links = || process_batch::Entity::find().select_only().column(process_batch::Column::BatchId);
+    let theirs = links().filter(process_batch::Column::ProcessId.is_in(ids.clone()));
+    let shared = (links().filter(process_batch::Column::ProcessId.is_not_in(ids.clone()))).filter(
+        Expr::col((process_batch::Entity, process_batch::Column::BatchId))
+            .equals((batch::Entity, batch::Column::BatchId)),
+    );
+    (batch::Entity::delete_many().filter(batch::Column::BatchId.in_subquery(theirs.into_query())))
+        .filter(batch::Column::State.is_not_in(UNSETTLED))
+        .filter(Expr::exists(shared.into_query()).not())
+        .exec(database)
+        .await?;
+    process_batch::Entity::delete_many()
+        .filter(process_batch::Column::ProcessId.is_in(ids.clone()))
+        .exec(database)
+        .await?;
+    attempt::Entity::delete_many().filter(attempt::Column::ProcessId.is_in(ids.clone())).exec(database).await?;
+    process::Entity::delete_many().filter(process::Column::ProcessId.is_in(ids)).exec(database).await?;
+    Ok(())
+}

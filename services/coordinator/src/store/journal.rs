@@ -1,0 +1,199 @@
+//! The journal: every file is on record before it is deleted. A row holds a batch, since a sweep may have millions.
+
+use icesweep_proto::time;
+use icesweep_proto::v1::process_file::State;
+use icesweep_proto::v1::read_journal_request::Selection;
+use icesweep_proto::v1::{
+    Batch, Directive, JournalRequest, JournalResponse, ReadJournalRequest, ReadJournalResponse, Renewal, SettleRequest,
+};
+use icesweep_settings::duration::millis;
+use prost::Message;
+use sea_orm::sea_query::{Expr, SelectStatement};
+use sea_orm::{
+    ActiveModelTrait, ActiveValue::NotSet, ColumnTrait, ConnectionTrait, DbErr, EntityTrait, IntoActiveModel,
+    QueryFilter, QueryOrder, QuerySelect, QueryTrait,
+};
+
+use super::attempts::AttemptTx;
+use super::entity::{batch, process, process_batch};
+use super::summary::Summary;
+use super::{Store, upsert};
+use crate::error::{Error, Result};
+
+const MAX_BATCH_FILES: usize = 5_000;
+
+const PLAN: &str = "PLAN";
+/// Nothing is known yet of what became of its files.
+const RECORDED: &str = "RECORDED";
+const PARTLY_SETTLED: &str = "PARTLY_SETTLED";
+const SETTLED: &str = "SETTLED";
+pub(super) const UNSETTLED: [&str; 2] = [RECORDED, PARTLY_SETTLED];
+
+impl Store {
+    pub(crate) async fn record_batch(&self, request: JournalRequest) -> Result<JournalResponse> {
+        let mut contents = request.batch.unwrap_or_default();
+        if contents.files.len() > MAX_BATCH_FILES {
+            return Err(Error::Invalid(format!("a batch holds at most {MAX_BATCH_FILES} files")));
+        }
+        let lease = request.lease.unwrap_or_default();
+        let AttemptTx { tx, parameters, renewal, .. } = self.begin_attempt(lease).await?;
+        if !request.plan_only && !parameters.deletes() {
+            return Err(Error::Invalid("this process may not delete".to_owned()));
+        }
+        let earlier = (batch::Entity::find().select_only().column(batch::Column::BatchId))
+            .filter(batch::Column::ProcessId.eq(lease.job_id))
+            .filter(batch::Column::Attempt.eq(lease.attempt))
+            .filter(batch::Column::Sequence.eq(request.sequence));
+        let mut batch_id = earlier.into_tuple::<i64>().one(&tx.db).await?.unwrap_or_default();
+        if batch_id == 0 && renewal.directive() == Directive::Unspecified {
+            let (batch_state, file_state) =
+                if request.plan_only { (PLAN, State::Planned) } else { (RECORDED, State::Pending) };
+            contents.files.iter_mut().for_each(|file| file.set_state(file_state));
+            let row = batch::Model {
+                process_id: lease.job_id,
+                attempt: lease.attempt,
+                sequence: request.sequence,
+                table_id: tx.lock.table_id,
+                table_key: table_key(&contents.table_uuid, &contents.table_location),
+                state: batch_state.to_owned(),
+                contents: contents.encode_to_vec(),
+                ..Default::default()
+            };
+            let row = batch::ActiveModel { batch_id: NotSet, ..row.into_active_model() };
+            batch_id = batch::Entity::insert(row).exec(&tx.db).await?.last_insert_id;
+            link(&tx.db, lease.job_id, batch_id).await?;
+        }
+        tx.commit().await?;
+        Ok(JournalResponse { renewal: Some(renewal), batch_id })
+    }
+
+    pub(crate) async fn settle_batch(&self, request: &SettleRequest) -> Result<Renewal> {
+        let AttemptTx { tx, process, renewal, .. } = self.begin_attempt(request.lease.unwrap_or_default()).await?;
+        let row = batch::Entity::find_by_id(request.batch_id).filter(batch::Column::State.ne(PLAN));
+        let mut row = (row.lock_exclusive().one(&tx.db).await?)
+            .ok_or_else(|| Error::NotFound(format!("there is no batch {} to settle", request.batch_id)))?;
+        let mut contents = decode(&row)?;
+        let mut summary = Summary::of(&process);
+        if row.state == RECORDED {
+            summary.count_snapshots(request.snapshots_expired);
+        }
+        let mut trash_grew = false;
+        for outcome in &request.outcomes {
+            let file = contents.files.get_mut(outcome.index as usize);
+            let file = file.ok_or_else(|| Error::Invalid(format!("the batch has no file {}", outcome.index)))?;
+            if may_become(file.state(), outcome.state()) {
+                summary.count_file(file, outcome.state());
+                trash_grew |= outcome.state() == State::Trashed;
+                (file.state, file.note) = (outcome.state, icesweep_proto::fit_message(&outcome.note));
+            }
+        }
+
+        let is_open = contents.files.iter().any(|file| matches!(file.state(), State::Pending | State::Failed));
+        row.state = if is_open { PARTLY_SETTLED } else { SETTLED }.to_owned();
+        // A first settlement counts too: the trash may hold only an expiry's metadata, or copies that were restored.
+        let starts_trash = !contents.trash_location.is_empty() && row.trash_until.is_none();
+        if request.trash_emptied {
+            (row.trash_until, row.purge_at) = (None, None);
+        } else if trash_grew || starts_trash {
+            row.trash_until = Some(tx.now.saturating_add(millis(time::duration(contents.trash_retention))));
+            row.purge_at = row.trash_until;
+        }
+        row.table_id = tx.lock.table_id;
+        row.contents = contents.encode_to_vec();
+        row.into_active_model().reset_all().update_without_returning(&tx.db).await?;
+        link(&tx.db, process.process_id, request.batch_id).await?;
+        tx.update_process(process.process_id, [(process::Column::Summary, Expr::val(summary.to_json()))]).await?;
+        tx.commit().await?;
+        Ok(renewal)
+    }
+
+    pub(crate) async fn read_journal(&self, request: &ReadJournalRequest) -> Result<ReadJournalResponse> {
+        let AttemptTx { tx, parameters, renewal, .. } = self.begin_attempt(request.lease.unwrap_or_default()).await?;
+        let now = tx.now;
+        tx.commit().await?;
+        let of_table = || {
+            batch::Entity::find()
+                .filter(batch::Column::TableKey.eq(table_key(&request.table_uuid, &request.table_location)))
+        };
+        let batches = match request.selection() {
+            Selection::Unsettled => of_table().filter(batch::Column::State.is_in(UNSETTLED)),
+            Selection::LapsedTrash => of_table().filter(batch::Column::TrashUntil.lte(now)),
+            Selection::SourceProcess => batches_of(parameters.source_process_id.unwrap_or_default()),
+            Selection::Unspecified => return Err(Error::Invalid("selection is required".to_owned())),
+        };
+        let (batch_id, batch) = self.first_after(batches, request.after_batch_id).await?.unzip();
+        Ok(ReadJournalResponse { renewal: Some(renewal), batch_id: batch_id.unwrap_or_default(), batch })
+    }
+
+    /// The next of the batches that a process recorded or settled.
+    pub(crate) async fn batch_after(&self, process_id: i64, batch_id: i64) -> Result<Option<(i64, Batch)>> {
+        self.first_after(batches_of(process_id), batch_id).await
+    }
+
+    /// True if the trash holds, or may hold, files of this process.
+    pub(crate) async fn has_trash(&self, process_id: i64) -> Result<bool> {
+        let kept = batches_of(process_id).filter(batch::Column::TrashUntil.is_not_null());
+        if kept.select_only().column(batch::Column::BatchId).into_tuple::<i64>().one(&self.database).await?.is_some() {
+            return Ok(true);
+        }
+        let unsettled =
+            self.first_after(batches_of(process_id).filter(batch::Column::State.is_in(UNSETTLED)), 0).await?;
+        Ok(unsettled.is_some_and(|(_, batch)| !batch.trash_location.is_empty()))
+    }
+
+    async fn first_after(
+        &self,
+        batches: sea_orm::Select<batch::Entity>,
+        batch_id: i64,
+    ) -> Result<Option<(i64, Batch)>> {
+        let row = batches.filter(batch::Column::BatchId.gt(batch_id)).order_by_asc(batch::Column::BatchId);
+        row.one(&self.database).await?.map(|row| Ok((row.batch_id, decode(&row)?))).transpose()
+    }
+}
+
+/// A new attempt plans afresh, so what the last one saved of its plan goes.
+pub(super) async fn discard_plan(database: &impl ConnectionTrait, process_id: i64) -> Result<()> {
+    let plan =
+        batch::Entity::find().filter(batch::Column::ProcessId.eq(process_id)).filter(batch::Column::State.eq(PLAN));
+    let ids: Vec<i64> = plan.select_only().column(batch::Column::BatchId).into_tuple().all(database).await?;
+    for ids in ids.chunks(500) {
+        process_batch::Entity::delete_many()
+            .filter(process_batch::Column::BatchId.is_in(ids.to_vec()))
+            .exec(database)
+            .await?;
+        batch::Entity::delete_many().filter(batch::Column::BatchId.is_in(ids.to_vec())).exec(database).await?;
+    }
+    Ok(())
+}
+
+/// Settled states are final, but for the trash's two ways out. So a repeated settlement changes nothing.
+fn may_become(from: State, to: State) -> bool {
+    match from {
+        State::Pending | State::Failed => {
+            matches!(to, State::Deleted | State::Trashed | State::Kept | State::Failed | State::Restored)
+        }
+        State::Trashed => matches!(to, State::Restored | State::Purged),
+        _ => false,
+    }
+}
+
+fn batches_of(process_id: i64) -> sea_orm::Select<batch::Entity> {
+    let linked: SelectStatement = (process_batch::Entity::find().select_only().column(process_batch::Column::BatchId))
+        .filter(process_batch::Column::ProcessId.eq(process_id))
+        .into_query();
+    batch::Entity::find().filter(batch::Column::BatchId.in_subquery(linked))
+}
+
+async fn link(database: &impl ConnectionTrait, process_id: i64, batch_id: i64) -> Result<()> {
+    upsert::<process_batch::Entity>(database, process_batch::Model { process_id, batch_id }, []).await
+}
+
+/// Batches belong to a table's UUID and location, so they follow a rename and never pass to a namesake.
+fn table_key(uuid: &str, location: &str) -> String {
+    format!("{:032x}", xxhash_rust::xxh3::xxh3_128(format!("{uuid} {location}").as_bytes()))
+}
+
+fn decode(row: &batch::Model) -> Result<Batch> {
+    let corrupt = |error| DbErr::Type(format!("journal batch {} is corrupt: {error}", row.batch_id));
+    Ok(Batch::decode(row.contents.as_slice()).map_err(corrupt)?)
+}

@@ -1,0 +1,176 @@
+-- Words in braces stand for each dialect's own spelling; see `mod.rs`.
+-- Columns that end in _at or _until hold milliseconds since the epoch, by the database's clock.
+
+CREATE TABLE IF NOT EXISTS table_identifier (
+    table_id {serial key},
+    catalog_name varchar(64) NOT NULL,
+    db_name varchar(128) NOT NULL,
+    table_name varchar(256) NOT NULL,
+    format varchar(32) NOT NULL DEFAULT 'ICEBERG',
+    UNIQUE (catalog_name, db_name, table_name)
+) {options};
+
+CREATE TABLE IF NOT EXISTS table_process (
+    process_id bigint NOT NULL PRIMARY KEY,
+    table_id bigint NOT NULL,
+    external_process_identifier varchar(256),
+    status varchar(64) NOT NULL,
+    process_type varchar(64) NOT NULL,
+    process_stage varchar(64) NOT NULL DEFAULT 'default',
+    execution_engine varchar(64) NOT NULL DEFAULT 'local',
+    retry_number integer NOT NULL DEFAULT 0,
+    create_time {timestamp} NOT NULL DEFAULT {now},
+    finish_time {timestamp} NULL,
+    fail_message {text},
+    process_parameters {text},
+    summary {text},
+    ready_at bigint NOT NULL DEFAULT 0,
+    scheduled boolean NOT NULL DEFAULT FALSE,
+    request_id varchar(128) UNIQUE,
+    foreground_node varchar(128)
+) {options};
+CREATE INDEX table_process_by_table ON table_process (table_id, create_time, process_id);
+CREATE INDEX table_process_by_time ON table_process (create_time, process_id);
+CREATE INDEX table_process_queue ON table_process (status, table_id, ready_at, process_id);
+
+CREATE TABLE IF NOT EXISTS process_attempt (
+    process_id bigint NOT NULL,
+    attempt integer NOT NULL,
+    worker_id varchar(128) NOT NULL,
+    started_at bigint NOT NULL,
+    ended_at bigint,
+    outcome varchar(32),
+    message {text},
+    PRIMARY KEY (process_id, attempt)
+) {options};
+
+CREATE TABLE IF NOT EXISTS table_lock (
+    table_id bigint NOT NULL PRIMARY KEY,
+    ready_at bigint,
+    process_id bigint,
+    attempt integer NOT NULL DEFAULT 0,
+    worker_id varchar(128),
+    lease_until bigint,
+    advanced_at bigint NOT NULL DEFAULT 0,
+    stage varchar(64) NOT NULL DEFAULT '',
+    done bigint NOT NULL DEFAULT 0,
+    total bigint NOT NULL DEFAULT 0
+) {options};
+CREATE INDEX table_lock_ready ON table_lock (ready_at);
+CREATE INDEX table_lock_by_worker ON table_lock (worker_id);
+CREATE INDEX table_lock_by_lease ON table_lock (lease_until);
+
+CREATE TABLE IF NOT EXISTS journal_batch (
+    batch_id {serial key},
+    process_id bigint NOT NULL,
+    attempt integer NOT NULL,
+    sequence integer NOT NULL,
+    table_id bigint NOT NULL,
+    table_key varchar(32) NOT NULL,
+    state varchar(16) NOT NULL,
+    trash_until bigint,
+    purge_at bigint,
+    contents {bytes} NOT NULL,
+    UNIQUE (process_id, attempt, sequence)
+) {options};
+CREATE INDEX journal_batch_by_table ON journal_batch (table_key, state, batch_id);
+CREATE INDEX journal_batch_by_trash ON journal_batch (table_key, trash_until);
+CREATE INDEX journal_batch_by_purge ON journal_batch (purge_at);
+
+CREATE TABLE IF NOT EXISTS process_batch (
+    process_id bigint NOT NULL,
+    batch_id bigint NOT NULL,
+    PRIMARY KEY (process_id, batch_id)
+) {options};
+CREATE INDEX process_batch_by_batch ON process_batch (batch_id);
+
+CREATE TABLE IF NOT EXISTS lake_catalog (
+    name varchar(64) NOT NULL PRIMARY KEY,
+    kind varchar(32) NOT NULL,
+    uri {text} NOT NULL,
+    warehouse {text} NOT NULL,
+    properties {text} NOT NULL,
+    next_sync_at bigint NOT NULL,
+    synced_at bigint,
+    sync_error {text}
+) {options};
+
+CREATE TABLE IF NOT EXISTS table_state (
+    table_id bigint NOT NULL PRIMARY KEY,
+    path {text},
+    uuid varchar(64) NOT NULL,
+    location {text} NOT NULL,
+    format_version integer NOT NULL,
+    snapshot_count bigint NOT NULL,
+    settings {text} NOT NULL,
+    problem {text} NOT NULL,
+    missing boolean NOT NULL,
+    seen_at bigint NOT NULL
+) {options};
+
+CREATE TABLE IF NOT EXISTS table_place (
+    table_id bigint NOT NULL,
+    place varchar(600) {byte order} NOT NULL,
+    PRIMARY KEY (table_id, place)
+) {options};
+CREATE INDEX table_place_by_place ON table_place (place);
+
+CREATE TABLE IF NOT EXISTS table_schedule (
+    table_id bigint NOT NULL,
+    process_type varchar(64) NOT NULL,
+    interval_ms bigint NOT NULL,
+    next_run_at bigint NOT NULL,
+    PRIMARY KEY (table_id, process_type)
+) {options};
+CREATE INDEX table_schedule_due ON table_schedule (next_run_at);
+
+CREATE TABLE IF NOT EXISTS errand (
+    errand_id bigint NOT NULL PRIMARY KEY,
+    kind varchar(32) NOT NULL,
+    catalog_name varchar(64) NOT NULL,
+    db_name {text} NOT NULL,
+    table_name {text} NOT NULL,
+    settings {text} NOT NULL,
+    foreground_node varchar(128),
+    created_at bigint NOT NULL,
+    attempt integer NOT NULL,
+    worker_id varchar(128),
+    lease_until bigint NOT NULL,
+    advanced_at bigint NOT NULL,
+    finished_at bigint,
+    result {bytes}
+) {options};
+CREATE INDEX errand_open ON errand (finished_at);
+
+CREATE TABLE IF NOT EXISTS cluster_node (
+    node_id varchar(128) NOT NULL PRIMARY KEY,
+    address varchar(256) NOT NULL,
+    started_at bigint NOT NULL,
+    lease_until bigint NOT NULL
+) {options};
+
+CREATE TABLE IF NOT EXISTS cluster_bucket (
+    bucket integer NOT NULL PRIMARY KEY,
+    node_id varchar(128),
+    epoch bigint NOT NULL,
+    lease_until bigint NOT NULL
+) {options};
+
+CREATE TABLE IF NOT EXISTS cluster_machine (
+    machine_id integer NOT NULL PRIMARY KEY,
+    node_id varchar(128) NOT NULL,
+    reserved_until bigint NOT NULL
+) {options};
+
+CREATE TABLE IF NOT EXISTS cluster_worker (
+    worker_id varchar(128) NOT NULL PRIMARY KEY,
+    concurrency integer NOT NULL,
+    started_at bigint NOT NULL,
+    heartbeat_at bigint NOT NULL
+) {options};
+
+CREATE TABLE IF NOT EXISTS cluster_pause (
+    scope varchar(128) NOT NULL PRIMARY KEY,
+    reason {text} NOT NULL,
+    created_at bigint NOT NULL
+) {options};

@@ -1,0 +1,136 @@
+//! The database, which is the only authority: SQLite, PostgreSQL or MySQL.
+//!
+//! Locks are taken in one order: a bucket's row, a table's lock row, then anything else. SQLite has one connection,
+//! so code that holds a transaction must never go back to the pool.
+
+mod attempts;
+mod catalogs;
+mod claim;
+mod clock;
+mod cluster;
+mod connect;
+pub(crate) mod entity;
+mod errands;
+mod history;
+mod journal;
+mod machines;
+mod migration;
+mod parameters;
+mod pauses;
+mod processes;
+mod repair;
+mod schedules;
+mod summary;
+mod table_tx;
+mod tables;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use icesweep_settings::Properties;
+use sea_orm::sea_query::OnConflict;
+use sea_orm::{
+    ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbErr, EntityTrait, IntoActiveModel, Iterable,
+    PrimaryKeyToColumn, SqliteTransactionMode, TransactionOptions, TransactionTrait,
+};
+
+pub(crate) use self::claim::Capacity;
+pub(crate) use self::cluster::{Authority, BucketLease, Membership};
+pub(crate) use self::errands::NewErrand;
+pub(crate) use self::machines::IdRange;
+pub(crate) use self::parameters::Parameters;
+pub(crate) use self::pauses::Scope;
+pub(crate) use self::processes::{NewProcess, ProcessFilter};
+pub(crate) use self::tables::{KnownTable, PATH_CATALOG};
+use crate::error::Result;
+
+/// How often a job is tried again after a failure that may pass, or a lost lease.
+const MAX_RETRIES: i32 = 3;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Timings {
+    pub lease_ttl: Duration,
+    pub stall_timeout: Duration,
+    /// The wait before the first retry. Each later one waits twice as long.
+    pub retry_backoff: Duration,
+    pub discovery_interval: Duration,
+    pub history_retention: Duration,
+}
+
+#[derive(Clone)]
+pub(crate) struct Store {
+    database: DatabaseConnection,
+    pub timings: Timings,
+    pub bucket_count: u32,
+}
+
+impl Store {
+    pub(crate) async fn open(url: &str, buckets: Option<u32>, timings: Timings) -> anyhow::Result<Self> {
+        let idle_limit = (timings.lease_ttl / 5).max(Duration::from_secs(1));
+        let mut store = Store { database: connect::connect(url, idle_limit).await?, timings, bucket_count: 0 };
+        store.bucket_count = connect::prepare(store.begin().await?, buckets).await?;
+        Ok(store)
+    }
+
+    pub(crate) async fn close(&self) {
+        if let Err(error) = self.database.close_by_ref().await {
+            tracing::debug!(%error, "could not close the database");
+        }
+    }
+
+    async fn begin(&self) -> Result<DatabaseTransaction> {
+        let database = self.database.clone();
+        let options = TransactionOptions {
+            sqlite_transaction_mode: Some(SqliteTransactionMode::Immediate),
+            ..Default::default()
+        };
+        // In a task of its own: a caller that is dropped halfway must not return an open transaction to the pool.
+        let begun = tokio::spawn(async move { database.begin_with_options(options).await }).await;
+        Ok(begun.map_err(|error| DbErr::Custom(error.to_string()))??)
+    }
+}
+
+async fn insert<E: EntityTrait>(
+    database: &impl ConnectionTrait,
+    row: impl IntoActiveModel<E::ActiveModel>,
+) -> Result<()>
+where
+    E::Model: IntoActiveModel<E::ActiveModel>,
+    E::ActiveModel: Send,
+{
+    E::insert(row.into_active_model()).exec_without_returning(database).await?;
+    Ok(())
+}
+
+/// Inserts a row. If its key is taken, only the columns in `update` are written.
+async fn upsert<E: EntityTrait>(
+    database: &impl ConnectionTrait,
+    row: impl IntoActiveModel<E::ActiveModel>,
+    update: impl IntoIterator<Item = E::Column>,
+) -> Result<()>
+where
+    E::Model: IntoActiveModel<E::ActiveModel>,
+    E::ActiveModel: Send,
+{
+    let keys = || E::PrimaryKey::iter().map(PrimaryKeyToColumn::into_column);
+    // Writing a key over itself is the one "do nothing" that all three dialects share.
+    let on_conflict = OnConflict::columns(keys()).update_columns(keys().take(1).chain(update)).to_owned();
+    E::insert(row.into_active_model()).on_conflict(on_conflict).exec_without_returning(database).await?;
+    Ok(())
+}
+
+fn to_json(properties: &Properties) -> String {
+    serde_json::Value::from_iter(properties.clone()).to_string()
+}
+
+/// Reads a JSON object of texts. Plain SQL may have left it empty, or put numbers in it.
+fn from_json(text: Option<&str>) -> serde_json::Result<Properties> {
+    let Some(text) = text.filter(|text| !text.trim().is_empty()) else { return Ok(Properties::new()) };
+    let object: Option<serde_json::Map<String, serde_json::Value>> = serde_json::from_str(text)?;
+    let texts = object
+        .into_iter()
+        .flatten()
+        .map(|(name, value)| (name, value.as_str().map_or_else(|| value.to_string(), str::to_owned)));
+    Ok(texts.collect())
+}

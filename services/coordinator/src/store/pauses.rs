@@ -1,0 +1,99 @@
+//! An operator's stop on deleting. It outranks schedules and requests alike.
+
+use std::fmt;
+
+use icesweep_proto::fit_message;
+use icesweep_proto::time::timestamp;
+use icesweep_proto::v1::Pause;
+use icesweep_proto::v1::process::Status;
+use sea_orm::sea_query::Expr;
+use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QueryOrder};
+
+use super::entity::{identifier, lock, pause, process};
+use super::table_tx::{TableTx, has_status};
+use super::{Store, clock, tables, upsert};
+use crate::error::Result;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Scope {
+    Everything,
+    Catalog(String),
+    Table(i64),
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Scope::Everything => write!(formatter, "cluster"),
+            Scope::Catalog(name) => write!(formatter, "catalog {name}"),
+            Scope::Table(id) => write!(formatter, "table {id}"),
+        }
+    }
+}
+
+pub(super) async fn set(database: &impl ConnectionTrait, scope: &Scope, reason: &str) -> Result<()> {
+    let row =
+        pause::Model { scope: scope.to_string(), reason: fit_message(reason), created_at: clock::now(database).await? };
+    upsert::<pause::Entity>(database, row, (!reason.is_empty()).then_some(pause::Column::Reason)).await
+}
+
+pub(super) async fn lift(database: &impl ConnectionTrait, scope: &Scope) -> Result<()> {
+    Ok(pause::Entity::delete_by_id(scope.to_string()).exec(database).await.map(drop)?)
+}
+
+impl TableTx {
+    /// Describes the pause that covers this table, if one does.
+    pub(super) async fn pause(&self) -> Result<Option<String>> {
+        if pause::Entity::find().one(&self.db).await?.is_none() {
+            return Ok(None);
+        }
+        let table = identifier::Entity::find_by_id(self.lock.table_id).one(&self.db).await?;
+        let scopes = [
+            Scope::Everything,
+            Scope::Table(self.lock.table_id),
+            Scope::Catalog(table.unwrap_or_default().catalog_name),
+        ];
+        let covering = pause::Entity::find().filter(pause::Column::Scope.is_in(scopes.map(|scope| scope.to_string())));
+        Ok(covering.one(&self.db).await?.map(|pause| {
+            let what = if pause.scope.starts_with("table") { "table" } else { &pause.scope };
+            let reason = if pause.reason.is_empty() { String::new() } else { format!(" ({})", pause.reason) };
+            format!("the {what} is paused{reason}")
+        }))
+    }
+}
+
+impl Store {
+    pub(crate) async fn pause(&self, scope: &Scope, reason: &str) -> Result<()> {
+        set(&self.database, scope, reason).await
+    }
+
+    /// Wakes everything that waits. A claim puts back whatever another pause still covers.
+    pub(crate) async fn resume(&self, scope: &Scope) -> Result<()> {
+        lift(&self.database, scope).await?;
+        let now = clock::now(&self.database).await?;
+        let processes = process::Entity::update_many().col_expr(process::Column::ReadyAt, Expr::val(now));
+        processes
+            .filter(has_status(&[Status::Pending]))
+            .filter(process::Column::ReadyAt.gt(now))
+            .exec(&self.database)
+            .await?;
+        let locks = lock::Entity::update_many().col_expr(lock::Column::ReadyAt, Expr::val(now));
+        locks.filter(lock::Column::ReadyAt.gt(now)).exec(&self.database).await?;
+        Ok(())
+    }
+
+    pub(super) async fn pauses(&self) -> Result<Vec<Pause>> {
+        let mut pauses = Vec::new();
+        for row in pause::Entity::find().order_by_asc(pause::Column::Scope).all(&self.database).await? {
+            let table = match row.scope.strip_prefix("table ").and_then(|id| id.parse().ok()) {
+                Some(id) => {
+                    tables::find(&self.database, id).await?.map_or_else(|| id.to_string(), |table| table.name())
+                }
+                None => String::new(),
+            };
+            let catalog = row.scope.strip_prefix("catalog ").unwrap_or_default().to_owned();
+            pauses.push(Pause { catalog, table, reason: row.reason, create_time: Some(timestamp(row.created_at)) });
+        }
+        Ok(pauses)
+    }
+}

@@ -1,0 +1,94 @@
+//! Recovery. It reads only stored state, so a takeover, a restart and a timer all take the same path.
+
+use std::collections::BTreeSet;
+
+use icesweep_proto::v1::attempt::Outcome;
+use icesweep_proto::v1::process::Status;
+use icesweep_settings::duration::{self, millis};
+use sea_orm::sea_query::{Expr, ExprTrait};
+use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, QuerySelect, QueryTrait};
+
+use super::entity::{errand, lock, process};
+use super::table_tx::{ACTIVE, Next, STARTED, has_status, status_of};
+use super::{Authority, Store, clock};
+use crate::error::Result;
+
+const REPAIRS_AT_ONCE: u64 = 500;
+
+impl Store {
+    /// The tables that look as if they need [`Self::repair_table`]. Without `may_reap`, leases are taken to be alive.
+    pub(crate) async fn tables_to_repair(&self, authority: &Authority, may_reap: bool) -> Result<BTreeSet<i64>> {
+        let mut tables = BTreeSet::new();
+        if may_reap {
+            let now = clock::now(&self.database).await?;
+            let lost = self.held_locks().await?.into_iter().filter(|lock| self.why_lost(lock, now).is_some());
+            tables.extend(lost.map(|lock| lock.table_id).filter(|table_id| self.may_keep_up(authority, *table_id)));
+        }
+        let lock_where = |condition: Expr| {
+            let of_table =
+                Expr::col((lock::Entity, lock::Column::TableId)).equals((process::Entity, process::Column::TableId));
+            Expr::exists(
+                lock::Entity::find().select_only().expr(Expr::cust("1")).filter(of_table.and(condition)).into_query(),
+            )
+        };
+        let is_held =
+            Expr::col((lock::Entity, lock::Column::ProcessId)).equals((process::Entity, process::Column::ProcessId));
+        let started_by_nobody = has_status(&STARTED).and(lock_where(is_held).not());
+        let is_noticed = lock::Column::ProcessId.is_not_null().or(lock::Column::ReadyAt.is_not_null());
+        let waiting_unnoticed = has_status(&[Status::Pending])
+            .and(process::Column::ForegroundNode.is_null())
+            .and(lock_where(is_noticed).not());
+        for condition in [started_by_nobody, waiting_unnoticed] {
+            let ids = (process::Entity::find().select_only().column(process::Column::TableId).distinct())
+                .filter(condition)
+                .filter(self.in_buckets(authority, process::Column::TableId))
+                .limit(REPAIRS_AT_ONCE);
+            tables.extend(ids.into_tuple::<i64>().all(&self.database).await?);
+        }
+        Ok(tables)
+    }
+
+    /// Ends a lost attempt, dispatches again what no attempt holds, and puts the table in line for a claim.
+    pub(crate) async fn repair_table(&self, authority: &Authority, table_id: i64, may_reap: bool) -> Result<()> {
+        let mut tx = self.lock_table_as(authority, table_id).await?;
+        let lost = self.why_lost(&tx.lock, tx.now).filter(|_| may_reap).map(|why| (tx.lock.process_id, why));
+        if let Some((_, (outcome, message))) = &lost {
+            tx.end_attempt(*outcome, message).await?;
+        }
+        let started =
+            process::Entity::find().filter(has_status(&STARTED)).filter(process::Column::TableId.eq(table_id));
+        for row in started.all(&tx.db).await?.iter().filter(|row| Some(row.process_id) != tx.lock.process_id) {
+            let reason = match &lost {
+                _ if status_of(row) == Status::Canceling => String::new(),
+                Some((process_id, (_, message))) if *process_id == Some(row.process_id) => message.clone(),
+                _ => format!("it was {} with no live attempt", row.status),
+            };
+            tx.advance(row, Next::RetryNow, &reason).await?;
+        }
+        tx.commit().await
+    }
+
+    fn why_lost(&self, lock: &lock::Model, now: i64) -> Option<(Outcome, String)> {
+        let worker = lock.worker_id.as_deref()?;
+        if lock.lease_until < Some(now) {
+            Some((Outcome::LeaseLost, format!("worker {worker} stopped renewing its lease")))
+        } else if lock.advanced_at < now - millis(self.timings.stall_timeout) {
+            let timeout = duration::format(self.timings.stall_timeout);
+            Some((Outcome::Stalled, format!("worker {worker} made no progress for {timeout} while {}", lock.stage)))
+        } else {
+            None
+        }
+    }
+
+    /// Clears up after a node, and the worker of the same name, that are known to have ended. No lease is waited out.
+    pub(crate) async fn expel(&self, node_id: &str) -> Result<()> {
+        let own =
+            process::Entity::find().filter(has_status(&ACTIVE)).filter(process::Column::ForegroundNode.eq(node_id));
+        for row in own.all(&self.database).await? {
+            self.cancel(row.process_id).await?;
+        }
+        self.dismiss_worker(node_id, "the command that ran it has ended").await?;
+        errand::Entity::delete_many().filter(errand::Column::ForegroundNode.eq(node_id)).exec(&self.database).await?;
+        self.remove_node(node_id).await
+    }
+}

@@ -1,0 +1,93 @@
+//! A process's `summary`: totals that the journal keeps, and notes from its latest attempt.
+//!
+//! A total changes only in the transaction that settles a file, so it counts each file once across attempts.
+
+use icesweep_proto::fit_message;
+use icesweep_proto::v1::ProcessFile;
+use icesweep_proto::v1::process_file::{Kind, State};
+use icesweep_settings::{Action, Properties};
+
+use super::entity::process;
+use super::{from_json, to_json};
+
+const ORPHAN_DATA: &str = "orphan-data-files-cleaned";
+const ORPHAN_METADATA: &str = "orphan-metadata-files-cleaned";
+const SNAPSHOT_FILES: &str = "snapshot-files-cleaned";
+const SNAPSHOTS: &str = "snapshots-expired";
+const FILES_DELETED: &str = "files-deleted";
+const BYTES_FREED: &str = "bytes-freed";
+const FILES_TRASHED: &str = "files-trashed";
+const BYTES_TRASHED: &str = "bytes-trashed";
+const FILES_SPARED: &str = "files-spared";
+const TOTALS: [&str; 9] = [
+    ORPHAN_DATA,
+    ORPHAN_METADATA,
+    SNAPSHOT_FILES,
+    SNAPSHOTS,
+    FILES_DELETED,
+    BYTES_FREED,
+    FILES_TRASHED,
+    BYTES_TRASHED,
+    FILES_SPARED,
+];
+const MAX_NOTES: usize = 100;
+
+pub(super) struct Summary(pub Properties);
+
+impl Summary {
+    pub(super) fn of(row: &process::Model) -> Self {
+        Summary(from_json(row.summary.as_deref()).unwrap_or_default())
+    }
+
+    pub(super) fn to_json(&self) -> String {
+        to_json(&self.0)
+    }
+
+    /// Drops the last attempt's notes, and shows the action's totals even while they are zero.
+    pub(super) fn start_attempt(&mut self, action: Action) {
+        self.0.retain(|key, _| TOTALS.contains(&key.as_str()));
+        let totals: &[&str] = match action {
+            Action::CleanOrphanFiles => &[ORPHAN_DATA, ORPHAN_METADATA, FILES_DELETED, BYTES_FREED],
+            Action::ExpireSnapshots => &[SNAPSHOT_FILES, SNAPSHOTS, FILES_DELETED, BYTES_FREED],
+            Action::PurgeTrash => &[FILES_DELETED, BYTES_FREED],
+            Action::Restore => &[],
+        };
+        totals.iter().for_each(|key| self.add(key, 0));
+    }
+
+    pub(super) fn add_notes(&mut self, notes: &Properties) {
+        let notes = notes.iter().filter(|(key, _)| !TOTALS.contains(&key.as_str())).take(MAX_NOTES);
+        self.0.extend(notes.map(|(key, value)| (fit_message(key), fit_message(value))));
+    }
+
+    pub(super) fn count_snapshots(&mut self, expired: i64) {
+        if expired > 0 {
+            self.add(SNAPSHOTS, expired);
+        }
+    }
+
+    /// Counts the move of `file` from its present state to `state`.
+    pub(super) fn count_file(&mut self, file: &ProcessFile, state: State) {
+        let was_unsettled = matches!(file.state(), State::Pending | State::Failed);
+        let (files, bytes) = match state {
+            State::Deleted if was_unsettled => (FILES_DELETED, BYTES_FREED),
+            State::Trashed if was_unsettled => (FILES_TRASHED, BYTES_TRASHED),
+            State::Purged => (FILES_DELETED, BYTES_FREED),
+            State::Kept => return self.add(FILES_SPARED, 1),
+            _ => return,
+        };
+        self.add(files, 1);
+        self.add(bytes, file.size_bytes);
+        match file.kind() {
+            _ if !was_unsettled => {}
+            Kind::OrphanData => self.add(ORPHAN_DATA, 1),
+            Kind::OrphanMetadata => self.add(ORPHAN_METADATA, 1),
+            _ => self.add(SNAPSHOT_FILES, 1),
+        }
+    }
+
+    fn add(&mut self, key: &str, amount: i64) {
+        let total = self.0.entry(key.to_owned()).or_default();
+        *total = total.parse::<i64>().unwrap_or(0).saturating_add(amount).to_string();
+    }
+}

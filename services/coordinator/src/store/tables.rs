@@ -1,0 +1,281 @@
+//! What is known of tables. A row is never deleted: a table that has gone is only marked as missing.
+
+use std::collections::{BTreeSet, HashMap};
+
+use icesweep_proto::fit_message;
+use icesweep_proto::v1::{Table, TableReport, TableSource};
+use icesweep_settings::{Properties, Settings};
+use sea_orm::sea_query::{Condition, Expr, ExprTrait, Func, OnConflict};
+use sea_orm::{
+    ActiveValue::Set, ColumnTrait, ConnectionTrait, DbErr, EntityTrait, Iterable, QueryFilter, QueryOrder, QuerySelect,
+    QueryTrait,
+};
+
+use super::entity::{catalog, identifier, place, schedule, state};
+use super::{Store, from_json, schedules, to_json, upsert};
+use crate::error::Result;
+
+/// The `catalog_name` of tables that are known by their paths. No catalog can have this name.
+pub(crate) const PATH_CATALOG: &str = "_path";
+const MAX_NAMESPACE_CHARS: usize = 128;
+const MAX_NAME_CHARS: usize = 256;
+const MAX_PLACE_BYTES: usize = 600;
+const MAX_NEIGHBOURS: u64 = 100;
+
+#[derive(Debug, Clone)]
+pub(crate) struct KnownTable {
+    pub identifier: identifier::Model,
+    pub state: state::Model,
+}
+
+impl KnownTable {
+    pub(crate) fn id(&self) -> i64 {
+        self.identifier.table_id
+    }
+
+    pub(crate) fn name(&self) -> String {
+        let identifier::Model { catalog_name, db_name, table_name, .. } = &self.identifier;
+        self.state.path.clone().unwrap_or_else(|| full_name(catalog_name, db_name, table_name))
+    }
+
+    /// Its catalog, namespace and name, as an errand holds them.
+    pub(crate) fn address(&self) -> (&str, &str, &str) {
+        match &self.state.path {
+            Some(path) => (PATH_CATALOG, "", path),
+            None => (&self.identifier.catalog_name, &self.identifier.db_name, &self.identifier.table_name),
+        }
+    }
+
+    pub(super) async fn source(&self, database: &impl ConnectionTrait) -> Result<Option<TableSource>> {
+        source(database, self.address()).await
+    }
+
+    /// Stores what a worker saw, and brings the table's places and schedules into line with it.
+    pub(super) async fn save(&self, database: &impl ConnectionTrait, report: &TableReport, now: i64) -> Result<()> {
+        let Some(source) = self.source(database).await? else { return Ok(()) };
+        let mut state =
+            state::Model { missing: false, seen_at: now, problem: fit_message(&report.problem), ..self.state.clone() };
+        // A table that cannot be read just now keeps what was known of it.
+        if report.problem.is_empty() {
+            state.uuid = fit_message(&report.uuid).chars().take(64).collect();
+            state.location = fit_message(&report.location);
+            (state.format_version, state.snapshot_count) = (report.format_version, report.snapshot_count);
+            state.settings = to_json(&report.settings);
+            save_places(database, self.id(), report).await?;
+            if let Some(catalog) = source.catalog {
+                let settings = Settings::new(&Properties::new(), &report.settings, &catalog.properties);
+                state.problem = fit_message(&schedules::align(database, self.id(), &settings, now).await?);
+            }
+        }
+        upsert::<state::Entity>(database, state, state::Column::iter().skip(1)).await
+    }
+}
+
+fn full_name(catalog: &str, namespace: &str, table: &str) -> String {
+    [catalog, namespace, table].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(".")
+}
+
+/// `None` if the catalog is not registered.
+pub(super) async fn source(
+    database: &impl ConnectionTrait,
+    address: (&str, &str, &str),
+) -> Result<Option<TableSource>> {
+    let (catalog_name, namespace, table) = address;
+    let source =
+        TableSource { name: table.to_owned(), catalog: None, namespace: namespace.to_owned(), table: table.to_owned() };
+    if catalog_name == PATH_CATALOG {
+        return Ok(Some(source));
+    }
+    let catalog = catalog::Entity::find_by_id(catalog_name).one(database).await?;
+    let name = full_name(catalog_name, namespace, table);
+    Ok(catalog.map(|catalog| TableSource { name, catalog: Some(catalog.with_secrets()), ..source }))
+}
+
+pub(super) async fn find(database: &impl ConnectionTrait, table_id: i64) -> Result<Option<KnownTable>> {
+    Ok(find_many(database, [table_id]).await?.remove(&table_id))
+}
+
+pub(super) async fn find_many(
+    database: &impl ConnectionTrait,
+    ids: impl IntoIterator<Item = i64>,
+) -> Result<HashMap<i64, KnownTable>> {
+    let tables =
+        find_where(database, identifier::Entity::find().filter(identifier::Column::TableId.is_in(ids))).await?;
+    Ok(tables.into_iter().map(|table| (table.id(), table)).collect())
+}
+
+async fn find_where(
+    database: &impl ConnectionTrait,
+    query: sea_orm::Select<identifier::Entity>,
+) -> Result<Vec<KnownTable>> {
+    let identifiers = query.all(database).await?;
+    let states = state::Entity::find().filter(state::Column::TableId.is_in(identifiers.iter().map(|row| row.table_id)));
+    let mut states: HashMap<i64, state::Model> =
+        states.all(database).await?.into_iter().map(|row| (row.table_id, row)).collect();
+    let join = |identifier: identifier::Model| {
+        let unseen = || state::Model { table_id: identifier.table_id, ..Default::default() };
+        KnownTable { state: states.remove(&identifier.table_id).unwrap_or_else(unseen), identifier }
+    };
+    Ok(identifiers.into_iter().map(join).collect())
+}
+
+/// A path does not fit Amoro's columns, so its hash stands for the namespace and its end for the name.
+fn columns_for((catalog, namespace, table): (&str, &str, &str)) -> (String, String, String) {
+    if catalog != PATH_CATALOG {
+        return (catalog.to_owned(), namespace.to_owned(), table.to_owned());
+    }
+    let hash = format!("{:032x}", xxhash_rust::xxh3::xxh3_128(table.as_bytes()));
+    (catalog.to_owned(), hash, table.rsplit('/').next().unwrap_or(table).chars().take(MAX_NAME_CHARS).collect())
+}
+
+pub(super) async fn find_at(
+    database: &impl ConnectionTrait,
+    address: (&str, &str, &str),
+) -> Result<Option<KnownTable>> {
+    let (catalog, namespace, table) = columns_for(address);
+    let query = (identifier::Entity::find().filter(identifier::Column::CatalogName.eq(catalog)))
+        .filter(identifier::Column::DbName.eq(namespace))
+        .filter(identifier::Column::TableName.eq(table));
+    Ok(find_where(database, query).await?.pop())
+}
+
+/// Finds or adds a table. `None` if Amoro's columns cannot hold its name.
+pub(super) async fn register(
+    database: &impl ConnectionTrait,
+    address: (&str, &str, &str),
+) -> Result<Option<KnownTable>> {
+    let (catalog_name, db_name, table_name) = columns_for(address);
+    let fits = |name: &str, limit: usize| name.chars().count() <= limit && !name.contains('\0');
+    if !fits(&db_name, MAX_NAMESPACE_CHARS) || !fits(&table_name, MAX_NAME_CHARS) {
+        return Ok(None);
+    }
+    if let Some(known) = find_at(database, address).await? {
+        return Ok(Some(known));
+    }
+    use identifier::Column::{CatalogName, DbName, TableName};
+    let row = identifier::ActiveModel {
+        catalog_name: Set(catalog_name),
+        db_name: Set(db_name),
+        table_name: Set(table_name),
+        ..Default::default()
+    };
+    let unless_there = OnConflict::columns([CatalogName, DbName, TableName]).update_column(TableName).to_owned();
+    identifier::Entity::insert(row).on_conflict(unless_there).exec_without_returning(database).await?;
+    let mut table =
+        find_at(database, address).await?.ok_or_else(|| DbErr::Custom("a new table's row has gone".to_owned()))?;
+    if address.0 == PATH_CATALOG {
+        // Missing until a worker has seen a table there.
+        (table.state.path, table.state.missing) = (Some(address.2.to_owned()), true);
+    }
+    upsert::<state::Entity>(database, table.state.clone(), []).await?;
+    Ok(Some(table))
+}
+
+pub(super) async fn mark_missing(database: &impl ConnectionTrait, table_ids: Vec<i64>) -> Result<()> {
+    for ids in table_ids.chunks(500) {
+        let marked = state::Entity::update_many().col_expr(state::Column::Missing, Expr::val(true));
+        marked.filter(state::Column::TableId.is_in(ids.to_vec())).exec(database).await?;
+        place::Entity::delete_many().filter(place::Column::TableId.is_in(ids.to_vec())).exec(database).await?;
+        schedule::Entity::delete_many().filter(schedule::Column::TableId.is_in(ids.to_vec())).exec(database).await?;
+    }
+    Ok(())
+}
+
+/// The tables of a catalog, or of all, that are not missing and whose state meets `condition`.
+pub(super) fn present(catalog: Option<&str>, condition: Condition) -> sea_orm::Select<identifier::Entity> {
+    let states =
+        state::Entity::find().select_only().column(state::Column::TableId).filter(state::Column::Missing.eq(false));
+    identifier::Entity::find()
+        .apply_if(catalog, |query, name| query.filter(identifier::Column::CatalogName.eq(name)))
+        .filter(identifier::Column::TableId.in_subquery(states.filter(condition).into_query()))
+}
+
+/// A folder as the index holds it. Cutting can only add neighbours, and the worker checks each one.
+fn place_key(folder: &str) -> String {
+    let key = format!("{}/", folder.trim_end_matches('/').replace('\0', ""));
+    key[..key.floor_char_boundary(MAX_PLACE_BYTES)].to_owned()
+}
+
+async fn save_places(database: &impl ConnectionTrait, table_id: i64, report: &TableReport) -> Result<()> {
+    let wanted: BTreeSet<String> =
+        report.write_locations.iter().chain([&report.location]).map(|folder| place_key(folder)).collect();
+    let stored = place::Entity::find().filter(place::Column::TableId.eq(table_id)).all(database).await?;
+    if stored.into_iter().map(|row| row.place).collect::<BTreeSet<_>>() != wanted {
+        place::Entity::delete_many().filter(place::Column::TableId.eq(table_id)).exec(database).await?;
+        for place in wanted {
+            upsert::<place::Entity>(database, place::Model { table_id, place }, []).await?;
+        }
+    }
+    Ok(())
+}
+
+impl Store {
+    pub(crate) async fn table_at(&self, address: (&str, &str, &str)) -> Result<Option<KnownTable>> {
+        find_at(&self.database, address).await
+    }
+
+    pub(crate) async fn register_path(&self, path: &str) -> Result<Option<KnownTable>> {
+        let db = self.begin().await?;
+        let table = register(&db, (PATH_CATALOG, "", path)).await?;
+        db.commit().await?;
+        Ok(table)
+    }
+
+    /// Up to two of a catalog's tables with this name in any letter case.
+    pub(crate) async fn tables_like(&self, (catalog, namespace, table): (&str, &str, &str)) -> Result<Vec<KnownTable>> {
+        let same = |column, text: &str| Expr::expr(Func::lower(Expr::col(column))).eq(Func::lower(Expr::val(text)));
+        let query = present(Some(catalog), Condition::all())
+            .filter(same(identifier::Column::DbName, namespace))
+            .filter(same(identifier::Column::TableName, table));
+        find_where(&self.database, query.limit(2)).await
+    }
+
+    pub(crate) async fn list_tables(&self, catalog: Option<&str>, after_id: i64, limit: u64) -> Result<Vec<Table>> {
+        let page = present(catalog, Condition::all()).filter(identifier::Column::TableId.gt(after_id));
+        self.describe_tables(
+            find_where(&self.database, page.order_by_asc(identifier::Column::TableId).limit(limit)).await?,
+        )
+        .await
+    }
+
+    pub(crate) async fn describe_tables(&self, tables: Vec<KnownTable>) -> Result<Vec<Table>> {
+        let schedules =
+            schedule::Entity::find().filter(schedule::Column::TableId.is_in(tables.iter().map(KnownTable::id)));
+        let schedules = schedules.order_by_asc(schedule::Column::ProcessType).all(&self.database).await?;
+        let describe = |table: KnownTable| Table {
+            table_id: table.id(),
+            name: table.name(),
+            schedules: schedules.iter().filter(|row| row.table_id == table.id()).map(schedules::describe).collect(),
+            settings: from_json(Some(&table.state.settings)).unwrap_or_default(),
+            uuid: table.state.uuid,
+            location: table.state.location,
+            format_version: table.state.format_version,
+            snapshot_count: table.state.snapshot_count,
+            problem: table.state.problem,
+        };
+        Ok(tables.into_iter().map(describe).collect())
+    }
+
+    /// The other tables that were last seen below `location` or at or above it, and whether there are more.
+    pub(super) async fn neighbours(&self, table_id: i64, location: &str) -> Result<(Vec<TableSource>, bool)> {
+        let key = place_key(location);
+        let above = key.match_indices('/').map(|(end, _)| &key[..=end]).chain([key.as_str()]);
+        // `0` is the character after `/`.
+        let below =
+            place::Column::Place.gt(&key).and(place::Column::Place.lt(format!("{}0", key.trim_end_matches('/'))));
+        let ids: Vec<i64> = (place::Entity::find().select_only().column(place::Column::TableId).distinct())
+            .filter(place::Column::Place.is_in(above).or(below))
+            .filter(place::Column::TableId.ne(table_id))
+            .limit(MAX_NEIGHBOURS + 1)
+            .into_tuple()
+            .all(&self.database)
+            .await?;
+        let more = ids.len() as u64 > MAX_NEIGHBOURS;
+        let mut sources = Vec::new();
+        for table in find_many(&self.database, ids).await?.into_values() {
+            sources.extend(table.source(&self.database).await?);
+        }
+        sources.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok((sources, more))
+    }
+}

@@ -1,0 +1,62 @@
+//! Makes outside text safe to show.
+
+const HIDDEN: &str = "***";
+
+/// Escapes what a terminal or a log would act on: control characters and direction overrides.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            safe.extend(c.escape_default());
+        } else {
+            safe.push(c);
+        }
+    }
+    safe
+}
+
+/// The value of a property or URI parameter, as it may be shown.
+pub fn redact_value(name: &str, value: &str) -> String {
+    let name = name.to_ascii_lowercase();
+    let words = ["pass", "pwd", "secret", "token", "credential", "key", "auth", "connection-string"];
+    if words.iter().any(|word| name.contains(word)) { HIDDEN.to_owned() } else { redact_uri(value) }
+}
+
+/// Hides a URI's password and secret parameters. It works on the text, so a malformed URI is hidden too.
+pub fn redact_uri(uri: &str) -> String {
+    let Some((scheme, rest)) = uri.split_once("://") else { return redact_parameters(uri) };
+    let rest = redact_parameters(rest);
+    // A password may hold any character unescaped, so it is taken to run to the last `@`.
+    match rest.rsplit_once('@').and_then(|(login, host)| Some((login.split_once(':')?.0, host))) {
+        Some((user, host)) => format!("{scheme}://{user}:{HIDDEN}@{host}"),
+        None => format!("{scheme}://{rest}"),
+    }
+}
+
+fn redact_parameters(uri: &str) -> String {
+    let Some((start, query)) = uri.split_once('?') else { return uri.to_owned() };
+    let parameters = query.split('&').map(|parameter| match parameter.split_once('=') {
+        Some((name, value)) => format!("{name}={}", redact_value(name, value)),
+        None => parameter.to_owned(),
+    });
+    format!("{start}?{}", parameters.collect::<Vec<_>>().join("&"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn passwords_are_hidden_wherever_they_stand() {
+        assert_eq!(redact_uri("postgresql://me:p@ss/w?rd@db:5/x"), "postgresql://me:***@db:5/x");
+        assert_eq!(redact_uri("jdbc:mysql://db:3/x?user=me&Password=a@b"), "jdbc:mysql://db:3/x?user=me&Password=***");
+        assert_eq!(redact_uri("redis://:hunter2@cache"), "redis://:***@cache");
+        assert_eq!(redact_value("s3.secret-access-key", "abc"), "***");
+        assert_eq!(redact_uri("sqlite:////data/catalog.db"), "sqlite:////data/catalog.db");
+    }
+
+    #[test]
+    fn escapes_and_newlines_stay_text() {
+        assert_eq!(printable("é\u{1b}[2J\nx"), "é\\u{1b}[2J\\nx");
+    }
+}

@@ -1,0 +1,120 @@
+//! One running attempt's standing with the coordinator.
+//!
+//! A lease is trusted from when the request that renewed it was sent, less a margin, on the monotonic clock. So the
+//! worker always stops deleting before any coordinator can give its job to another.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use icesweep_cleanup::Report;
+use icesweep_proto::v1::{Directive, JobPulse, Lease, Progress};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+const TRUST_MARGIN: Duration = Duration::from_secs(1);
+
+/// Why a job must stop. A later reason outranks an earlier one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Stop {
+    Paused,
+    Shutdown,
+    Cancelled,
+    Revoked,
+}
+
+#[derive(Debug, Default)]
+struct Standing {
+    trusted_until: Option<Instant>,
+    stop: Option<Stop>,
+}
+
+pub(crate) struct Attempt {
+    pub lease: Lease,
+    pub report: Arc<Report>,
+    standing: watch::Sender<Standing>,
+    /// The job's progress count at the last heartbeat that was answered.
+    reported_ticks: AtomicU64,
+}
+
+impl Attempt {
+    pub(crate) fn new(lease: Lease) -> Self {
+        Attempt { lease, report: Arc::default(), standing: watch::Sender::default(), reported_ticks: AtomicU64::new(0) }
+    }
+
+    /// The pulse, and the progress count to pass to [`Self::pulse_answered`].
+    pub(crate) fn pulse(&self) -> (JobPulse, u64) {
+        let stage = self.report.stage();
+        let name = if stage.name.is_empty() { "starting" } else { stage.name };
+        let progress = Progress { stage: name.to_owned(), done: stage.done as i64, total: stage.total as i64 };
+        let advanced = stage.ticks != self.reported_ticks.load(Ordering::Relaxed);
+        (JobPulse { lease: Some(self.lease), progress: Some(progress), advanced }, stage.ticks)
+    }
+
+    pub(crate) fn pulse_answered(&self, ticks: u64) {
+        self.reported_ticks.store(ticks, Ordering::Relaxed);
+    }
+
+    pub(crate) fn renew(&self, sent_at: Instant, ttl: Duration, directive: Directive) {
+        match directive {
+            Directive::Unspecified => {
+                let until = sent_at + (ttl - TRUST_MARGIN.min(ttl / 4));
+                self.standing.send_modify(|standing| standing.trusted_until = standing.trusted_until.max(Some(until)));
+            }
+            Directive::Cancel => self.stop(Stop::Cancelled),
+            Directive::Pause => self.stop(Stop::Paused),
+            Directive::Revoked => self.stop(Stop::Revoked),
+        }
+    }
+
+    pub(crate) fn stop(&self, reason: Stop) {
+        self.standing.send_modify(|standing| standing.stop = standing.stop.max(Some(reason)));
+    }
+
+    pub(crate) fn stop_reason(&self) -> Option<Stop> {
+        self.standing.borrow().stop
+    }
+
+    pub(crate) async fn stopped(&self) {
+        self.until(|standing| standing.stop.is_some()).await;
+    }
+
+    /// Waits until the lease can be trusted. False if the job must stop instead.
+    pub(crate) async fn may_act(&self) -> bool {
+        self.until(|standing| standing.stop.is_some() || standing.trusted_until > Some(Instant::now())).await;
+        self.stop_reason().is_none()
+    }
+
+    async fn until(&self, condition: impl FnMut(&Standing) -> bool) {
+        // The sender is ours, so the channel cannot close.
+        let _ = self.standing.subscribe().wait_for(condition).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    const TTL: Duration = Duration::from_secs(10);
+
+    #[tokio::test]
+    async fn trust_runs_from_the_request_and_ends_a_second_early() {
+        let attempt = Attempt::new(Lease::default());
+        assert_eq!(attempt.may_act().now_or_never(), None);
+        attempt.renew(Instant::now() - Duration::from_secs(9), TTL, Directive::Unspecified);
+        assert_eq!(attempt.may_act().now_or_never(), None);
+        attempt.renew(Instant::now(), TTL * 1_000, Directive::Unspecified);
+        assert_eq!(attempt.may_act().now_or_never(), Some(true));
+    }
+
+    #[tokio::test]
+    async fn a_late_renewal_cannot_undo_a_revocation() {
+        let attempt = Attempt::new(Lease::default());
+        attempt.renew(Instant::now(), TTL, Directive::Revoked);
+        attempt.renew(Instant::now(), TTL, Directive::Unspecified);
+        attempt.stop(Stop::Shutdown);
+        assert_eq!((attempt.may_act().await, attempt.stop_reason()), (false, Some(Stop::Revoked)));
+    }
+}

@@ -1,0 +1,111 @@
+//! Reads of a lake on the coordinator's behalf.
+
+use std::collections::BTreeSet;
+
+use futures::StreamExt;
+use icesweep_cleanup::explain::{Explanation, explain};
+use icesweep_cleanup::verify::{Verification, verify};
+use icesweep_cleanup::{Error, Job, Result};
+use icesweep_lake::{self as lake, TableName};
+use icesweep_proto::fit_message;
+use icesweep_proto::v1::errand_result::Result as Answer;
+use icesweep_proto::v1::{
+    DamagedFile, Errand, ErrandResult, ExplainTableResponse, StorageShare, TableReport, VerifyTableResponse,
+};
+use icesweep_settings::cause_chain;
+
+use crate::journal::RemoteJournal;
+use crate::wire;
+
+const LOADS_AT_ONCE: usize = 4;
+/// Small, because the coordinator saves each report in one transaction.
+const TABLES_PER_REPORT: usize = 50;
+const DAMAGED_FILES_SHOWN: usize = 1_000;
+const SNAPSHOTS_SHOWN: usize = 100;
+
+pub(crate) async fn run(errand: Errand, job: &Job, journal: &RemoteJournal) -> Result<ErrandResult> {
+    let result = match errand {
+        Errand::Discover => discover(job, journal).await.map(|()| None)?,
+        Errand::LookUp => {
+            journal.report_tables(vec![wire::table_report(&job.catalog.load(&job.table).await?)]).await?;
+            None
+        }
+        Errand::Verify => Some(Answer::Verification(verification(verify(job).await?))),
+        Errand::Explain => Some(Answer::Explanation(explanation(explain(job).await?))),
+        Errand::Unspecified => return Err(unknown_work()),
+    };
+    Ok(ErrandResult { result })
+}
+
+pub(crate) fn unknown_work() -> Error {
+    Error::Refused("this worker does not know that kind of job; is it out of date?".to_owned())
+}
+
+/// Reports all that it can. If a part of the catalog could not be listed it then fails, so that no table is taken as gone.
+async fn discover(job: &Job, journal: &RemoteJournal) -> Result<()> {
+    let (mut names, mut first_gap) = (Vec::new(), None);
+    for listed in job.catalog.list_tables().await? {
+        match listed {
+            Ok(name) => names.push(name),
+            Err(error) => first_gap = first_gap.or(Some(error)),
+        }
+    }
+    names.sort();
+    job.report.begin("reading tables", names.len());
+    let mut pages =
+        futures::stream::iter(names).map(|name| look_at(job, name)).buffered(LOADS_AT_ONCE).chunks(TABLES_PER_REPORT);
+    while let Some(page) = pages.next().await {
+        job.report.advance(page.len());
+        journal.report_tables(page.into_iter().flatten().collect()).await?;
+    }
+    first_gap.map_or(Ok(()), |error| Err(error.into()))
+}
+
+/// `None` if the table was dropped since it was listed.
+async fn look_at(job: &Job, name: TableName) -> Option<TableReport> {
+    match job.catalog.load(&name).await {
+        Ok(table) => Some(wire::table_report(&table)),
+        Err(lake::Error::NoSuchTable(_)) => None,
+        Err(error) => {
+            let problem = fit_message(&cause_chain(&error));
+            Some(TableReport { namespace: name.namespace, table: name.table, problem, ..Default::default() })
+        }
+    }
+}
+
+fn verification(found: Verification) -> VerifyTableResponse {
+    let broken: BTreeSet<i64> = found.damaged.values().flat_map(|file| &file.snapshot_ids).copied().collect();
+    let damaged_file_count = found.damaged.len() as i64;
+    let damaged = found.damaged.into_iter().take(DAMAGED_FILES_SHOWN).map(|(place, file)| DamagedFile {
+        path: place.to_string(),
+        problem: fit_message(&file.problem),
+        snapshot_ids: file.snapshot_ids.into_iter().take(SNAPSHOTS_SHOWN).collect(),
+    });
+    VerifyTableResponse {
+        snapshot_count: found.snapshot_count as i64,
+        file_count: found.file_count as i64,
+        damaged_file_count,
+        damaged_files: damaged.collect(),
+        broken_snapshot_ids: broken.into_iter().collect(),
+    }
+}
+
+fn explanation(found: Explanation) -> ExplainTableResponse {
+    let shares = found.shares.into_iter().map(|share| StorageShare {
+        holder: share.holder.to_owned(),
+        name: share.name,
+        file_count: share.files as i64,
+        size_bytes: share.bytes.try_into().unwrap_or(i64::MAX),
+        reclaimable: share.reclaimable,
+    });
+    let shares: Vec<StorageShare> = shares.collect();
+    let bytes = |counts: fn(&&StorageShare) -> bool| {
+        shares.iter().filter(counts).fold(0, |sum, share| share.size_bytes.saturating_add(sum))
+    };
+    ExplainTableResponse {
+        total_bytes: bytes(|_| true),
+        reclaimable_bytes: bytes(|share| share.reclaimable),
+        note: found.notes.join("; "),
+        shares,
+    }
+}

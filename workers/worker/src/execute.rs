@@ -1,0 +1,167 @@
+//! Runs one job to its end, whatever that is, and reports it.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use icesweep_cleanup::journal::JournalError;
+use icesweep_cleanup::{self as cleanup, Error, Mode};
+use icesweep_lake::catalog::{self, Catalog, FilesystemCatalog};
+use icesweep_lake::storage::Storage;
+use icesweep_lake::{self as lake};
+use icesweep_proto::fit_message;
+use icesweep_proto::v1::attempt::Outcome;
+use icesweep_proto::v1::job::Work;
+use icesweep_proto::v1::{CompleteRequest, ErrandResult, Failure, Job, ProcessWork};
+use icesweep_settings::{Action, cause_chain, duration};
+use tonic::Code;
+
+use crate::attempt::{Attempt, Stop};
+use crate::journal::RemoteJournal;
+use crate::link::Link;
+use crate::{errands, wire};
+
+/// How long a stopped job gets to settle the batch that it is deleting. After that, the table's next job does.
+const STOP_GRACE: Duration = Duration::from_millis(250);
+
+enum End {
+    Done(ErrandResult),
+    Failed(Failure, String),
+    Stopped,
+}
+
+pub(crate) async fn run_and_report(job: Job, attempt: Arc<Attempt>, link: Link, storage: Arc<dyn Storage>) {
+    let lease = attempt.lease;
+    let (id, number) = (lease.job_id, lease.attempt);
+    let table = job.source.as_ref().map(|source| source.name.clone()).unwrap_or_default();
+    let action = match &job.work {
+        Some(Work::Process(work)) => work.action.clone(),
+        _ => "errand".to_owned(),
+    };
+    if !lease.errand {
+        tracing::info!(process = id, attempt = number, table, action, "job started");
+    }
+
+    let mut request = CompleteRequest { lease: Some(lease), ..Default::default() };
+    let (outcome, message) = match (supervise(job, attempt.clone(), link.clone(), storage).await, attempt.stop_reason())
+    {
+        (End::Done(result), _) => {
+            request.errand_result = Some(result);
+            (Outcome::Succeeded, String::new())
+        }
+        (End::Failed(failure, message), _) => {
+            request.set_failure(failure);
+            (Outcome::Failed, fit_message(&message))
+        }
+        (End::Stopped, Some(Stop::Cancelled)) => (Outcome::Canceled, String::new()),
+        (End::Stopped, Some(Stop::Paused)) => (Outcome::HandedBack, "deleting was paused".to_owned()),
+        (End::Stopped, Some(Stop::Shutdown) | None) => (Outcome::HandedBack, "the worker was shut down".to_owned()),
+        (End::Stopped, Some(Stop::Revoked)) => {
+            return tracing::warn!(process = id, attempt = number, table, action, "job stopped: its lease was lost");
+        }
+    };
+    if outcome == Outcome::Failed {
+        tracing::warn!(process = id, attempt = number, table, action, error = message, "job failed");
+    } else if !lease.errand {
+        tracing::info!(process = id, attempt = number, table, action, outcome = outcome.as_str_name(), "job ended");
+    }
+
+    let request = CompleteRequest { outcome: outcome.into(), message, summary: attempt.report.summary(), ..request };
+    match link.call(async |mut client| client.complete(request.clone()).await).await {
+        Ok(_) => {}
+        Err(status) if status.code() == Code::Aborted => {
+            tracing::warn!(process = id, attempt = number, "the job's end came too late to count")
+        }
+        Err(status) => {
+            tracing::warn!(process = id, attempt = number, error = status.message(), "the job's end was refused")
+        }
+    }
+}
+
+/// Each job has a thread of its own, so that neither its CPU work nor its panic can reach the heartbeat.
+async fn supervise(job: Job, attempt: Arc<Attempt>, link: Link, storage: Arc<dyn Storage>) -> End {
+    let runtime = tokio::runtime::Handle::current();
+    let thread = tokio::task::spawn_blocking(move || {
+        runtime.block_on(async {
+            let out_of_grace = async {
+                attempt.stopped().await;
+                tokio::time::sleep(STOP_GRACE).await;
+            };
+            tokio::select! {
+                result = execute(job, attempt.clone(), link, storage) => result.map_or_else(|error| end_of(&error), End::Done),
+                () = out_of_grace => End::Stopped,
+            }
+        })
+    });
+    match thread.await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(end) => end,
+        Err(Ok(panic)) => {
+            End::Failed(Failure::Unspecified, format!("the job panicked: {}", panic_text(panic.as_ref())))
+        }
+        Err(Err(_)) => End::Stopped,
+    }
+}
+
+async fn execute(
+    job: Job,
+    attempt: Arc<Attempt>,
+    link: Link,
+    storage: Arc<dyn Storage>,
+) -> cleanup::Result<ErrandResult> {
+    let source = job.source.unwrap_or_default();
+    let catalog: Arc<dyn Catalog> = match &source.catalog {
+        Some(catalog) => catalog::connect(&wire::catalog_config(catalog), storage.clone()).await?,
+        None => Arc::new(FilesystemCatalog::by_path(storage.clone())),
+    };
+    let journal = Arc::new(RemoteJournal::new(attempt.clone(), link));
+    let mut task = cleanup::Job {
+        process_id: attempt.lease.job_id,
+        mode: Mode::DryRun,
+        table: wire::table_name(&source),
+        overrides: job.settings,
+        catalog_properties: source.catalog.map(|catalog| catalog.properties).unwrap_or_default(),
+        now_ms: SystemTime::UNIX_EPOCH.elapsed().map_or(0, duration::millis),
+        catalog,
+        storage,
+        journal: journal.clone(),
+        report: attempt.report.clone(),
+    };
+    match job.work {
+        Some(Work::Process(work)) => {
+            let action: Action =
+                work.action.parse().map_err(|error| Error::Refused(format!("{error}; is this worker out of date?")))?;
+            task.mode = mode_of(&work);
+            task.run(action).await.map(|()| ErrandResult::default())
+        }
+        Some(Work::Errand(errand)) => errands::run(errand.try_into().unwrap_or_default(), &task, &journal).await,
+        None => Err(errands::unknown_work()),
+    }
+}
+
+fn mode_of(work: &ProcessWork) -> Mode {
+    match work {
+        ProcessWork { dry_run: true, .. } => Mode::DryRun,
+        ProcessWork { source_process_id: 0, scheduled: true, .. } => Mode::Scheduled,
+        ProcessWork { source_process_id: 0, .. } => Mode::Asked,
+        _ => Mode::ApplyPlan,
+    }
+}
+
+fn end_of(error: &Error) -> End {
+    let failure = match error {
+        Error::Journal(JournalError::Stopped) => return End::Stopped,
+        Error::Lake(lake::Error::NoSuchTable(_)) => Failure::NoSuchTable,
+        Error::Damage(_) => Failure::Damage,
+        _ if error.may_pass() => Failure::Retryable,
+        _ => Failure::Unspecified,
+    };
+    End::Failed(failure, cause_chain(error))
+}
+
+fn panic_text(panic: &(dyn Any + Send)) -> &str {
+    panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or_else(|| panic.downcast_ref::<&str>().copied())
+        .unwrap_or("no message")
+}

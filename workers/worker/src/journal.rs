@@ -1,0 +1,135 @@
+//! The cleanup's journal, kept by the coordinator.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering};
+
+use async_trait::async_trait;
+use icesweep_cleanup::Journal;
+use icesweep_cleanup::journal::{Batch, BatchId, JournalError, Neighbour, Selection, Settlement};
+use icesweep_lake::Table;
+use icesweep_proto::time;
+use icesweep_proto::v1::read_journal_request::Selection as WireSelection;
+use icesweep_proto::v1::{
+    JournalRequest, OpenTableRequest, ReadJournalRequest, Renewal, ReportTablesRequest, SettleRequest, TableReport,
+};
+use tokio::time::Instant;
+use tonic::{Code, Status};
+
+use crate::attempt::{Attempt, Stop};
+use crate::link::Link;
+use crate::wire;
+
+pub(crate) struct RemoteJournal {
+    attempt: Arc<Attempt>,
+    link: Link,
+    next_sequence: AtomicI32,
+}
+
+impl RemoteJournal {
+    pub(crate) fn new(attempt: Arc<Attempt>, link: Link) -> Self {
+        RemoteJournal { attempt, link, next_sequence: AtomicI32::new(1) }
+    }
+
+    pub(crate) async fn report_tables(&self, tables: Vec<TableReport>) -> Result<(), JournalError> {
+        let request = ReportTablesRequest { lease: Some(self.attempt.lease), tables };
+        self.link
+            .call(async |mut client| client.report_tables(request.clone()).await)
+            .await
+            .map_err(|status| self.refused(&status))?;
+        Ok(())
+    }
+
+    fn refused(&self, status: &Status) -> JournalError {
+        if status.code() != Code::Aborted {
+            return JournalError::Failed(status.message().to_owned());
+        }
+        self.attempt.stop(Stop::Revoked);
+        JournalError::Stopped
+    }
+
+    /// Takes in a renewal, and fails if the job must stop.
+    fn carry_on(&self, sent_at: Instant, renewal: Option<Renewal>) -> Result<(), JournalError> {
+        let renewal = renewal.unwrap_or_default();
+        self.attempt.renew(sent_at, time::duration(renewal.ttl), wire::directive(renewal.directive));
+        self.attempt.stop_reason().map_or(Ok(()), |_| Err(JournalError::Stopped))
+    }
+}
+
+#[async_trait]
+impl Journal for RemoteJournal {
+    async fn open_table(&self, table: &Table) -> Result<Vec<Neighbour>, JournalError> {
+        let request = OpenTableRequest { lease: Some(self.attempt.lease), table: Some(wire::table_report(table)) };
+        let sent_at = Instant::now();
+        let response = self.link.call(async |mut client| client.open_table(request.clone()).await).await;
+        let response = response.map_err(|status| self.refused(&status))?;
+        self.carry_on(sent_at, response.renewal)?;
+        if response.more_neighbours {
+            let example = response.neighbours.first().map_or("", |first| first.name.as_str());
+            return Err(JournalError::Failed(format!(
+                "over 100 known tables, such as {example}, overlap this table's location"
+            )));
+        }
+        Ok(response.neighbours.iter().map(wire::neighbour).collect())
+    }
+
+    async fn read(&self, selection: Selection<'_>) -> Result<Vec<(BatchId, Batch)>, JournalError> {
+        let (selection, table) = match selection {
+            Selection::Unsettled(table) => (WireSelection::Unsettled, Some(table)),
+            Selection::LapsedTrash(table) => (WireSelection::LapsedTrash, Some(table)),
+            Selection::SourceProcess => (WireSelection::SourceProcess, None),
+        };
+        let mut request = ReadJournalRequest {
+            lease: Some(self.attempt.lease),
+            selection: selection.into(),
+            table_uuid: table.map(|table| table.metadata.table_uuid.clone()).unwrap_or_default(),
+            table_location: table.map(|table| table.location.to_string()).unwrap_or_default(),
+            after_batch_id: 0,
+        };
+        let mut batches = Vec::new();
+        loop {
+            let sent_at = Instant::now();
+            let response = self.link.call(async |mut client| client.read_journal(request.clone()).await).await;
+            let response = response.map_err(|status| self.refused(&status))?;
+            self.carry_on(sent_at, response.renewal)?;
+            let Some(batch) = response.batch else { return Ok(batches) };
+            let unreadable = || {
+                JournalError::Failed(format!("batch {} is of a kind that this worker does not know", response.batch_id))
+            };
+            batches.push((response.batch_id, wire::batch_from(batch).ok_or_else(unreadable)?));
+            request.after_batch_id = response.batch_id;
+            self.attempt.report.advance(0);
+        }
+    }
+
+    async fn record(&self, batch: &Batch, plan_only: bool) -> Result<BatchId, JournalError> {
+        if self.attempt.stop_reason().is_some() {
+            return Err(JournalError::Stopped);
+        }
+        let sequence = self.next_sequence.fetch_add(1, Ordering::Relaxed);
+        let request =
+            || JournalRequest { lease: Some(self.attempt.lease), sequence, batch: Some(wire::batch(batch)), plan_only };
+        let sent_at = Instant::now();
+        let response = self.link.call(async |mut client| client.journal(request()).await).await;
+        let response = response.map_err(|status| self.refused(&status))?;
+        self.carry_on(sent_at, response.renewal).map(|()| response.batch_id)
+    }
+
+    async fn settle(&self, batch_id: BatchId, settlement: Settlement) -> Result<(), JournalError> {
+        let request = || SettleRequest {
+            lease: Some(self.attempt.lease),
+            batch_id,
+            outcomes: settlement.outcomes.iter().map(wire::outcome).collect(),
+            snapshots_expired: settlement.snapshots_expired as i64,
+            trash_emptied: settlement.trash_emptied,
+        };
+        let sent_at = Instant::now();
+        let response = self.link.call(async |mut client| client.settle(request()).await).await;
+        // A stop takes effect at the next permit, so that the job can still check what it has deleted.
+        let _ = self.carry_on(sent_at, response.map_err(|status| self.refused(&status))?.renewal);
+        Ok(())
+    }
+
+    async fn permit(&self) -> Result<(), JournalError> {
+        self.attempt.may_act().await.then_some(()).ok_or(JournalError::Stopped)
+    }
+}

@@ -1,0 +1,131 @@
+//! Conversions between the cleanup's types and the API's messages.
+
+use icesweep_cleanup::journal::{Batch, Entry, Kind, Neighbour, Outcome, State, Trash};
+use icesweep_lake::catalog::CatalogConfig;
+use icesweep_lake::metadata::Removal;
+use icesweep_lake::{Place, Table, TableName};
+use icesweep_proto::v1::process_file::{Kind as WireKind, State as WireState};
+use icesweep_proto::v1::{Catalog, Directive, FileOutcome, ProcessFile, TableReport, TableSource};
+use icesweep_proto::{fit_message, time, v1};
+use icesweep_settings::names;
+
+const KINDS: [(Kind, WireKind); 8] = [
+    (Kind::OrphanData, WireKind::OrphanData),
+    (Kind::OrphanMetadata, WireKind::OrphanMetadata),
+    (Kind::Data, WireKind::Data),
+    (Kind::PositionDeletes, WireKind::PositionDeletes),
+    (Kind::EqualityDeletes, WireKind::EqualityDeletes),
+    (Kind::Manifest, WireKind::Manifest),
+    (Kind::ManifestList, WireKind::ManifestList),
+    (Kind::Statistics, WireKind::Statistics),
+];
+
+const STATES: [(State, WireState); 8] = [
+    (State::Planned, WireState::Planned),
+    (State::Pending, WireState::Pending),
+    (State::Deleted, WireState::Deleted),
+    (State::Trashed, WireState::Trashed),
+    (State::Kept, WireState::Kept),
+    (State::Failed, WireState::Failed),
+    (State::Restored, WireState::Restored),
+    (State::Purged, WireState::Purged),
+];
+
+fn to_wire<Ours: PartialEq, Wire: Copy + Into<i32>>(pairs: &[(Ours, Wire)], ours: &Ours) -> i32 {
+    pairs.iter().find(|(known, _)| known == ours).map_or(0, |(_, wire)| (*wire).into())
+}
+
+fn from_wire<Ours: Copy, Wire: Copy + Into<i32>>(pairs: &[(Ours, Wire)], wire: i32) -> Option<Ours> {
+    pairs.iter().find(|(_, known)| (*known).into() == wire).map(|(ours, _)| *ours)
+}
+
+/// A directive from a newer coordinator can only be some kind of stop.
+pub(crate) fn directive(number: i32) -> Directive {
+    number.try_into().unwrap_or(Directive::Pause)
+}
+
+pub(crate) fn catalog_config(catalog: &Catalog) -> CatalogConfig {
+    let Catalog { name, r#type, uri, warehouse, properties, .. } = catalog.clone();
+    CatalogConfig { name, kind: r#type, uri, warehouse, properties }
+}
+
+pub(crate) fn table_name(source: &TableSource) -> TableName {
+    TableName { namespace: source.namespace.clone(), table: source.table.clone() }
+}
+
+pub(crate) fn neighbour(source: &TableSource) -> Neighbour {
+    Neighbour {
+        label: source.name.clone(),
+        catalog: source.catalog.as_ref().map(catalog_config),
+        name: table_name(source),
+    }
+}
+
+/// Only settings leave the worker: a table's other properties can hold secrets.
+pub(crate) fn table_report(table: &Table) -> TableReport {
+    let settings = table
+        .metadata
+        .properties
+        .iter()
+        .filter(|(name, _)| names::find(name).is_some_and(|setting| !setting.is_operator_only()));
+    TableReport {
+        namespace: table.name.namespace.clone(),
+        table: table.name.table.clone(),
+        uuid: table.metadata.table_uuid.clone(),
+        location: table.location.to_string(),
+        write_locations: table.outside_folders().iter().map(Place::to_string).collect(),
+        format_version: table.metadata.format_version as i32,
+        snapshot_count: table.metadata.snapshots.len() as i64,
+        settings: settings.map(|(name, value)| (fit_message(name), fit_message(value))).collect(),
+        problem: String::new(),
+    }
+}
+
+pub(crate) fn batch(batch: &Batch) -> v1::Batch {
+    let file = |entry: &Entry| ProcessFile {
+        path: entry.place.to_string(),
+        size_bytes: entry.size as i64,
+        kind: to_wire(&KINDS, &entry.kind),
+        modify_time: entry.modified_ms.map(time::timestamp),
+        ..Default::default()
+    };
+    v1::Batch {
+        table_uuid: batch.table_uuid.clone(),
+        table_location: batch.table_location.to_string(),
+        files: batch.entries.iter().map(file).collect(),
+        base_metadata: batch.base_metadata.as_ref().map(Place::to_string).unwrap_or_default(),
+        trash_location: batch.trash.as_ref().map(|trash| trash.folder.to_string()).unwrap_or_default(),
+        trash_retention: batch.trash.as_ref().map(|trash| trash.retention.into()),
+        snapshot_ids: batch.removal.snapshot_ids.iter().copied().collect(),
+        ref_names: batch.removal.ref_names.iter().cloned().collect(),
+    }
+}
+
+/// `None` if the batch holds anything that this worker does not understand.
+pub(crate) fn batch_from(batch: v1::Batch) -> Option<Batch> {
+    let entry = |file: ProcessFile| {
+        Some(Entry {
+            place: Place::parse(&file.path)?,
+            size: file.size_bytes as u64,
+            modified_ms: file.modify_time.map(time::epoch_ms),
+            kind: from_wire(&KINDS, file.kind)?,
+            state: from_wire(&STATES, file.state)?,
+        })
+    };
+    Some(Batch {
+        table_uuid: batch.table_uuid,
+        table_location: Place::parse(&batch.table_location)?,
+        entries: batch.files.into_iter().map(entry).collect::<Option<_>>()?,
+        base_metadata: Place::parse(&batch.base_metadata),
+        removal: Removal {
+            snapshot_ids: batch.snapshot_ids.into_iter().collect(),
+            ref_names: batch.ref_names.into_iter().collect(),
+        },
+        trash: Place::parse(&batch.trash_location)
+            .map(|folder| Trash { folder, retention: time::duration(batch.trash_retention) }),
+    })
+}
+
+pub(crate) fn outcome(outcome: &Outcome) -> FileOutcome {
+    FileOutcome { index: outcome.index as u32, state: to_wire(&STATES, &outcome.state), note: outcome.note.clone() }
+}

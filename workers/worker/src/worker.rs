@@ -1,0 +1,190 @@
+//! The claim and heartbeat loops, and the drain at shutdown.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use icesweep_lake::storage::{LocalDisk, Storage};
+use icesweep_proto::time;
+use icesweep_proto::v1::{ClaimRequest, HeartbeatRequest, Job, Lease, LeaveRequest};
+use icesweep_runtime::client::Coordinators;
+use icesweep_settings::cause_chain;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::attempt::{Attempt, Stop};
+use crate::execute;
+use crate::link::Link;
+
+/// Errands have their own slots, so that a discovery never waits behind long cleanups.
+const ERRAND_SLOTS: usize = 4;
+const CLAIM_WAIT: Duration = Duration::from_secs(5);
+/// Assumed until a coordinator has said.
+const USUAL_TTL: Duration = Duration::from_secs(10);
+/// A heartbeat also carries progress and brings cancellations.
+const BUSY_HEARTBEAT: Duration = Duration::from_millis(500);
+const DRAIN_PATIENCE: Duration = Duration::from_secs(2);
+
+/// The flags that `icesweep-worker` and `icesweep serve` share.
+#[derive(Debug, Clone, clap::Args)]
+#[group(id = "worker-options")]
+pub struct Options {
+    /// How many processes to run at once.
+    #[arg(long, env = "ICESWEEP_CONCURRENCY", value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..=256))]
+    pub concurrency: u16,
+}
+
+pub struct Worker {
+    id: String,
+    concurrency: usize,
+    link: Link,
+    pub(crate) storage: Arc<dyn Storage>,
+    /// An attempt stays here until the coordinator has heard of its end, so that no claim brings it again.
+    running: Mutex<Vec<Arc<Attempt>>>,
+    running_changed: Notify,
+    tasks: TaskTracker,
+    ready: watch::Sender<bool>,
+}
+
+impl Worker {
+    pub fn new(id: String, coordinators: Coordinators, options: &Options) -> Self {
+        Worker {
+            id,
+            concurrency: options.concurrency.into(),
+            link: Link(coordinators),
+            storage: Arc::new(LocalDisk),
+            running: Mutex::default(),
+            running_changed: Notify::new(),
+            tasks: TaskTracker::new(),
+            ready: watch::Sender::new(false),
+        }
+    }
+
+    /// True while a coordinator answers.
+    pub fn readiness(&self) -> watch::Receiver<bool> {
+        self.ready.subscribe()
+    }
+
+    /// Works until `stop`, then hands its jobs back.
+    pub async fn run(self, stop: CancellationToken) {
+        let worker = Arc::new(self);
+        tracing::info!(worker = worker.id, concurrency = worker.concurrency, "worker started");
+        let work = async { tokio::join!(worker.heartbeats(), worker.claims(false), worker.claims(true)) };
+        stop.run_until_cancelled(work).await;
+        if timeout(DRAIN_PATIENCE, worker.drain()).await.is_err() && !worker.running().is_empty() {
+            tracing::warn!("no coordinator took the jobs back; they run again when their leases end");
+        }
+        tracing::info!("worker stopped");
+    }
+
+    async fn drain(&self) {
+        self.running().iter().for_each(|attempt| attempt.stop(Stop::Shutdown));
+        self.tasks.close();
+        self.tasks.wait().await;
+        // This also hands back a job whose claim was cut off before its reply.
+        let leave = self.link.call(async |mut client| client.leave(LeaveRequest { worker_id: self.id.clone() }).await);
+        if let Err(status) = leave.await {
+            tracing::warn!(error = status.message(), "could not take leave");
+        }
+    }
+
+    async fn claims(self: &Arc<Self>, for_errands: bool) {
+        let slots = if for_errands { ERRAND_SLOTS } else { self.concurrency };
+        let mut failures = 0;
+        loop {
+            let changed = self.running_changed.notified();
+            let running: Vec<Lease> = self.running().iter().map(|attempt| attempt.lease).collect();
+            let free = slots.saturating_sub(running.iter().filter(|lease| lease.errand == for_errands).count()) as i32;
+            if free == 0 {
+                changed.await;
+                continue;
+            }
+            let (process_capacity, errand_capacity) = if for_errands { (0, free) } else { (free, 0) };
+            let request = ClaimRequest {
+                worker_id: self.id.clone(),
+                process_capacity,
+                errand_capacity,
+                running,
+                wait: Some(CLAIM_WAIT.into()),
+            };
+            match self.link.call_once(CLAIM_WAIT * 3, async |mut client| client.claim(request).await).await {
+                Ok(response) => {
+                    failures = 0;
+                    response.jobs.into_iter().for_each(|job| self.start(job));
+                }
+                Err(_) => {
+                    failures += 1;
+                    self.link.0.back_off(failures).await;
+                }
+            }
+        }
+    }
+
+    fn start(self: &Arc<Self>, job: Job) {
+        let attempt = Arc::new(Attempt::new(job.lease.unwrap_or_default()));
+        self.running().push(attempt.clone());
+        self.running_changed.notify_waiters();
+        let worker = self.clone();
+        self.tasks.spawn(async move {
+            execute::run_and_report(job, attempt.clone(), worker.link.clone(), worker.storage.clone()).await;
+            worker.running().retain(|other| other.lease != attempt.lease);
+            worker.running_changed.notify_waiters();
+        });
+    }
+
+    async fn heartbeats(&self) {
+        let (mut ttl, mut failures) = (USUAL_TTL, 0);
+        loop {
+            let sent_at = Instant::now();
+            match self.heartbeat(sent_at, ttl).await {
+                Ok(granted) => {
+                    (ttl, failures) = (granted, 0);
+                    if !self.ready.send_replace(true) {
+                        tracing::info!("connected to a coordinator");
+                    }
+                    self.wait_for_next_heartbeat(sent_at, ttl).await;
+                }
+                Err(status) => {
+                    failures += 1;
+                    self.ready.send_replace(false);
+                    if failures == 1 {
+                        let error =
+                            std::error::Error::source(&status).map_or_else(|| status.message().to_owned(), cause_chain);
+                        tracing::warn!(error, "a heartbeat failed; trying each coordinator in turn");
+                    }
+                    // Capped, so that a lease is renewed within the grace that follows an outage.
+                    let _ = timeout(ttl / 5, self.link.0.back_off(failures)).await;
+                }
+            }
+        }
+    }
+
+    async fn wait_for_next_heartbeat(&self, last: Instant, ttl: Duration) {
+        loop {
+            let changed = self.running_changed.notified();
+            let interval = if self.running().is_empty() { ttl / 5 } else { BUSY_HEARTBEAT.min(ttl / 5) };
+            if tokio::time::timeout_at(last + interval, changed).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Returns how long leases last.
+    async fn heartbeat(&self, sent_at: Instant, ttl: Duration) -> Result<Duration, tonic::Status> {
+        let attempts = self.running().clone();
+        let (jobs, ticks): (Vec<_>, Vec<_>) = attempts.iter().map(|attempt| attempt.pulse()).unzip();
+        let request = HeartbeatRequest { worker_id: self.id.clone(), concurrency: self.concurrency as i32, jobs };
+        let response = self.link.call_once(ttl * 3 / 10, async |mut client| client.heartbeat(request).await).await?;
+        let ttl = time::duration(response.ttl).max(Duration::from_millis(100));
+        for ((attempt, ticks), directive) in attempts.iter().zip(ticks).zip(&response.directives) {
+            attempt.pulse_answered(ticks);
+            attempt.renew(sent_at, ttl, crate::wire::directive(*directive));
+        }
+        Ok(ttl)
+    }
+
+    fn running(&self) -> MutexGuard<'_, Vec<Arc<Attempt>>> {
+        self.running.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
