@@ -3,10 +3,15 @@
 //! Fields are found by Iceberg field id in the file's own schema, because writers disagree on names and order.
 
 use std::fmt;
+use std::io::BufRead;
 
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
-use serde_avro_fast::object_container_file_encoding::Reader;
+use serde_avro_fast::Schema;
+use serde_avro_fast::de::read::SliceRead;
+use serde_avro_fast::de::{DeserializerConfig, DeserializerState};
 use serde_json::Value;
+
+use super::container::Container;
 
 /// A field to read. Its name counts only in a schema that has no ids.
 pub(super) struct Wanted {
@@ -31,17 +36,26 @@ enum Step {
 }
 
 pub(super) fn read<R: Record>(contents: &[u8], mut each: impl FnMut(R) -> Result<(), String>) -> Result<(), String> {
-    let mut reader = Reader::from_slice(contents).map_err(|problem| problem.to_string())?;
-    let schema: Value = serde_json::from_str(reader.schema().json()).map_err(|problem| problem.to_string())?;
-    let root = Step::Enter(plan(&schema, R::WANTED));
-    loop {
-        let mut record = R::default();
-        match reader.deserialize_seed_next(Field { step: &root, record: &mut record }) {
-            Ok(Some(())) => each(record)?,
-            Ok(None) => return Ok(()),
-            Err(problem) => return Err(problem.to_string()),
+    let mut container = Container::open(contents)?;
+    let schema = container.schema.parse::<Schema>().map_err(|problem| problem.to_string())?;
+    let fields: Value = serde_json::from_str(container.schema).map_err(|problem| problem.to_string())?;
+    let root = Step::Enter(plan(&fields, R::WANTED));
+    while let Some((count, block)) = container.next_block()? {
+        let mut config = DeserializerConfig::new(&schema);
+        // Every real item takes at least a byte, so a corrupt count cannot keep the decoder busy.
+        config.max_seq_size = block.len();
+        let mut state = DeserializerState::with_config(SliceRead::new(&block), config);
+        for _ in 0..count {
+            let mut record = R::default();
+            let field = Field { step: &root, record: &mut record };
+            field.deserialize(state.deserializer()).map_err(|problem| problem.to_string())?;
+            each(record)?;
+        }
+        if !state.into_reader().fill_buf().is_ok_and(<[u8]>::is_empty) {
+            return Err("a block holds more than its count of records".to_owned());
         }
     }
+    Ok(())
 }
 
 fn plan(schema: &Value, wanted: &[Wanted]) -> Vec<Step> {

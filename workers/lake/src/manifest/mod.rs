@@ -3,6 +3,7 @@
 //! An Avro file that is cut between two blocks is still valid Avro, so each is checked against what its parent records.
 
 mod avro;
+mod container;
 
 use avro::{Record, Wanted};
 

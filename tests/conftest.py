@@ -1,0 +1,50 @@
+import os
+
+import pytest
+
+from harness.product import Cli
+from harness.servers import MariaDb, Postgres, Redis
+from harness.tables import Lake
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+    return report
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    with MariaDb() as server:
+        yield server
+
+
+@pytest.fixture(params=["postgres", "mariadb"])
+def database(request):
+    """A new database, once on each server."""
+    return request.getfixturevalue(request.param).new_database()
+
+
+@pytest.fixture
+def redis():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """`icesweep` on a new data directory."""
+    return Cli("--data-dir", tmp_path / "data-dir")
+
+
+@pytest.fixture
+def lake(tmp_path):
+    return Lake(tmp_path / "lake")

@@ -1,0 +1,115 @@
+//! The framing of an Avro file: a header, then compressed blocks.
+//!
+//! `serde_avro_fast` has a reader for this, but it refuses PyIceberg's deflate blocks, which end in three stray bytes,
+//! and it puts no bound on what a block unpacks to.
+
+use std::borrow::Cow;
+use std::io::{self, Read};
+
+const MAGIC: &[u8] = b"Obj\x01";
+const SYNC_BYTES: usize = 16;
+/// PyIceberg writes a whole manifest as one block.
+const MAX_BLOCK_BYTES: usize = 1 << 30;
+
+pub(super) struct Container<'a> {
+    pub schema: &'a str,
+    codec: &'a [u8],
+    sync: &'a [u8],
+    rest: &'a [u8],
+}
+
+impl<'a> Container<'a> {
+    pub(super) fn open(contents: &'a [u8]) -> Result<Self, String> {
+        let rest = contents.strip_prefix(MAGIC).ok_or("it is not an Avro file")?;
+        let mut container = Container { schema: "", codec: b"null", sync: &[], rest };
+        loop {
+            let count = container.long()?;
+            if count == 0 {
+                container.sync = container.take(SYNC_BYTES)?;
+                return Ok(container);
+            }
+            if count < 0 {
+                // A negative count is followed by the size of its entries.
+                container.long()?;
+            }
+            for _ in 0..count.unsigned_abs() {
+                match (container.bytes()?, container.bytes()?) {
+                    (b"avro.schema", schema) => {
+                        container.schema = str::from_utf8(schema).map_err(|_| "its schema is not text")?
+                    }
+                    (b"avro.codec", codec) => container.codec = codec,
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    /// The number of records in the next block, and their bytes.
+    pub(super) fn next_block(&mut self) -> Result<Option<(u64, Cow<'a, [u8]>)>, String> {
+        if self.rest.is_empty() {
+            return Ok(None);
+        }
+        let count = u64::try_from(self.long()?).map_err(|_| "a block has a negative count")?;
+        let packed = self.bytes()?;
+        if self.take(SYNC_BYTES)? != self.sync {
+            return Err("a block does not end with the file's marker".to_owned());
+        }
+        let block = unpack(self.codec, packed).map_err(|problem| format!("a block does not unpack: {problem}"))?;
+        Ok(Some((count, block)))
+    }
+
+    fn take(&mut self, length: usize) -> Result<&'a [u8], String> {
+        Ok(self.rest.split_off(..length).ok_or("it is cut short")?)
+    }
+
+    fn bytes(&mut self) -> Result<&'a [u8], String> {
+        let length = usize::try_from(self.long()?).map_err(|_| "a length is negative")?;
+        self.take(length)
+    }
+
+    fn long(&mut self) -> Result<i64, String> {
+        let mut zigzag = 0;
+        for shift in (0..64).step_by(7) {
+            let byte = self.take(1)?[0];
+            zigzag |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
+            }
+        }
+        Err("a number is too long".to_owned())
+    }
+}
+
+fn unpack<'a>(codec: &[u8], packed: &'a [u8]) -> io::Result<Cow<'a, [u8]>> {
+    match codec {
+        b"null" => return Ok(Cow::Borrowed(packed)),
+        b"deflate" => read_bounded(flate2::bufread::DeflateDecoder::new(packed)),
+        b"zstandard" => read_bounded(zstd::Decoder::with_buffer(packed)?),
+        b"bzip2" => read_bounded(bzip2::bufread::BzDecoder::new(packed)),
+        b"xz" => read_bounded(xz2::bufread::XzDecoder::new(packed)),
+        b"snappy" => unpack_snappy(packed),
+        other => Err(io::Error::other(format!(
+            "the codec {} is unknown",
+            icesweep_settings::quote(&String::from_utf8_lossy(other))
+        ))),
+    }
+    .map(Cow::Owned)
+}
+
+fn read_bounded(decoder: impl Read) -> io::Result<Vec<u8>> {
+    let mut block = Vec::new();
+    decoder.take(MAX_BLOCK_BYTES as u64 + 1).read_to_end(&mut block)?;
+    check_size(block.len()).map(|()| block)
+}
+
+fn unpack_snappy(packed: &[u8]) -> io::Result<Vec<u8>> {
+    let (packed, checksum) = packed.split_last_chunk::<4>().ok_or(io::ErrorKind::UnexpectedEof)?;
+    check_size(snap::raw::decompress_len(packed)?)?;
+    let block = snap::raw::Decoder::new().decompress_vec(packed)?;
+    let is_intact = crc32fast::hash(&block) == u32::from_be_bytes(*checksum);
+    is_intact.then_some(block).ok_or_else(|| io::Error::other("its checksum is wrong"))
+}
+
+fn check_size(size: usize) -> io::Result<()> {
+    (size <= MAX_BLOCK_BYTES).then_some(()).ok_or_else(|| io::Error::other("it is larger than the limit of 1 GiB"))
+}
