@@ -1,0 +1,76 @@
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use futures::future::join_all;
+
+use super::*;
+use crate::error::Error;
+
+on_every_database!(
+    coordinators_may_start_at_once_on_an_empty_database,
+    a_bucket_has_one_owner_and_an_old_epoch_is_fenced,
+    many_threads_and_coordinators_never_make_one_id_twice,
+    id_ranges_never_overlap_whatever_the_clocks_say,
+);
+
+async fn coordinators_may_start_at_once_on_an_empty_database(bench: &Bench) {
+    let url = empty_database(bench.server.as_deref(), &bench.folder).await;
+    for store in join_all((0..5).map(|_| Store::open(&url, Some(8), TIMINGS))).await {
+        assert_eq!(store.unwrap().membership().await.unwrap().buckets.len(), 8);
+    }
+    let error = Store::open(&url, Some(9), TIMINGS).await.err().unwrap();
+    assert_eq!(error.to_string(), "this database was set up with 8 buckets, not 9; leave --buckets out");
+}
+
+async fn a_bucket_has_one_owner_and_an_old_epoch_is_fenced(bench: &Bench) {
+    let free = BucketLease { bucket: 0, epoch: 0 };
+    let takers = join_all(["a", "b", "c"].map(|node| bench.store.take_bucket(node, free))).await;
+    let taken: Vec<BucketLease> = takers.into_iter().filter_map(Result::unwrap).collect();
+    assert_eq!(taken, [BucketLease { bucket: 0, epoch: 1 }]);
+    assert_eq!(bench.store.take_bucket("d", taken[0]).await.unwrap(), None, "its lease has not lapsed");
+
+    let table = bench.table("t").await;
+    let lease = bench.start(table).await;
+    bench.lapse_leases().await;
+    let (deposed, owner) = (bench.own_all("a").await, bench.own_all("b").await);
+    assert!(matches!(bench.store.repair_table(&deposed, table, true).await, Err(Error::BucketLost)));
+    assert!(matches!(bench.store.run_due(&deposed, table, Action::ExpireSnapshots, 1).await, Err(Error::BucketLost)));
+    assert_eq!(bench.standing(lease.job_id).await.0, Status::Running);
+
+    bench.store.remove_node("b").await.unwrap();
+    assert!(matches!(bench.store.repair_table(&owner, table, true).await, Err(Error::BucketLost)));
+}
+
+async fn many_threads_and_coordinators_never_make_one_id_twice(bench: &Bench) {
+    let generators = ["a", "b", "c"].map(|node| Arc::new(Ids::new(node, &bench.store)));
+    let tasks = generators.iter().cycle().take(12).cloned().map(|ids| {
+        tokio::spawn(async move {
+            let mut made = Vec::new();
+            for round in 0..3_000 {
+                made.push(ids.next().await.unwrap());
+                if round % 1_000 == 999 {
+                    ids.release().await.unwrap();
+                }
+            }
+            made
+        })
+    });
+    let ids: HashSet<i64> = join_all(tasks).await.into_iter().flat_map(Result::unwrap).collect();
+    assert_eq!(ids.len(), 36_000);
+}
+
+async fn id_ranges_never_overlap_whatever_the_clocks_say(bench: &Bench) {
+    let reserve = async |node, last, now| {
+        let range = bench.store.reserve_ids(node, last, now, now + 100).await.unwrap();
+        (range, (range.machine_id, range.after_ms, range.until_ms))
+    };
+    let (first, _) = reserve("a", None, 1_000).await;
+    assert_eq!(reserve("slow clock", None, 500).await.1, (1, 0, 600));
+    let (second, shape) = reserve("b", None, 2_000).await;
+    assert_eq!(shape, (0, 1_100, 2_100));
+    assert_eq!(reserve("a", Some(first), 2_000).await.1, (1, 600, 2_100), "its machine id had passed on");
+
+    bench.store.release_ids("a", first, 1_001).await.unwrap();
+    bench.store.release_ids("b", second, 2_010).await.unwrap();
+    assert_eq!(reserve("c", None, 2_020).await.1, (0, 2_010, 2_120));
+}

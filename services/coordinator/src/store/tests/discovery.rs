@@ -1,0 +1,130 @@
+use icesweep_proto::v1::{Catalog, Errand, TableReport};
+
+use super::*;
+use crate::error::Error;
+use crate::store::{NewErrand, schedules};
+
+on_every_database!(
+    only_a_whole_discovery_shows_that_a_table_has_gone,
+    a_schedule_never_piles_up_and_follows_the_tables_settings,
+    neighbours_are_those_at_above_or_below_a_location,
+    a_lost_errand_is_claimed_again_and_its_first_worker_refused,
+    a_catalogs_secrets_reach_only_its_jobs,
+);
+
+fn catalog() -> Catalog {
+    let properties = [("jdbc.password".into(), "hunter2".into())].into();
+    Catalog {
+        name: "Lake".into(),
+        r#type: "sql".into(),
+        uri: "postgres://me:hunter2@db/x".into(),
+        properties,
+        ..Default::default()
+    }
+}
+
+fn report(name: &str, location: &str, settings: &[(&str, &str)]) -> TableReport {
+    let settings = settings.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+    TableReport {
+        namespace: "db".into(),
+        table: name.into(),
+        location: location.into(),
+        settings,
+        ..Default::default()
+    }
+}
+
+async fn begin_discovery(bench: &Bench) -> Job {
+    bench.store.add_catalog(&catalog()).await.unwrap();
+    bench.sql("UPDATE table_state SET seen_at = 0").await;
+    let (errand_id, settings) = (bench.ids.next().await.unwrap(), Default::default());
+    let errand =
+        NewErrand { errand_id, kind: Errand::Discover, address: ("Lake", "", ""), settings, foreground_node: None };
+    bench.store.add_errand(&errand).await.unwrap();
+    bench.store.claim("a", Capacity { processes: 0, errands: 1 }, &[], None).await.unwrap().remove(0)
+}
+
+async fn discover(bench: &Bench, reports: &[TableReport], outcome: Outcome) -> Vec<i64> {
+    let lease = begin_discovery(bench).await.lease.unwrap();
+    let ids = bench.store.report_tables(lease, reports).await.unwrap();
+    bench.store.complete(&completion(lease, outcome, Failure::Unspecified, "")).await.unwrap();
+    ids
+}
+
+async fn only_a_whole_discovery_shows_that_a_table_has_gone(bench: &Bench) {
+    let known = async || {
+        bench.store.list_tables(None, 0, 10).await.unwrap().into_iter().map(|table| table.name).collect::<Vec<_>>()
+    };
+    let both = [report("t", "/w/t", &[]), report("T", "/w/T", &[])];
+    let ids = discover(bench, &both, Outcome::Succeeded).await;
+    discover(bench, &[], Outcome::Succeeded).await;
+    discover(bench, &both[..1], Outcome::Failed).await;
+    assert_eq!(known().await, ["Lake.db.t", "Lake.db.T"]);
+
+    discover(bench, &both[..1], Outcome::Succeeded).await;
+    assert_eq!(known().await, ["Lake.db.t"]);
+    assert_eq!(discover(bench, &both, Outcome::Succeeded).await, ids, "it keeps its id, and so its history");
+}
+
+async fn a_schedule_never_piles_up_and_follows_the_tables_settings(bench: &Bench) {
+    let enabled = [report("t", "/w/t", &[("table-expire.enabled", "true")]), report("u", "/w/u", &[])];
+    let table = discover(bench, &enabled, Outcome::Succeeded).await[0];
+    let owner = bench.own_all("node").await;
+    for (process_id, is_queued) in [(1, true), (2, false)] {
+        bench.sql("UPDATE table_schedule SET next_run_at = 1").await;
+        discover(bench, &enabled, Outcome::Succeeded).await;
+        assert_eq!(bench.store.due(&owner).await.unwrap(), [(table, Action::ExpireSnapshots)]);
+        assert_eq!(bench.store.run_due(&owner, table, Action::ExpireSnapshots, process_id).await.unwrap(), is_queued);
+    }
+
+    discover(bench, &[report("t", "/w/t", &[("table-expire.enabled", "yes")])], Outcome::Succeeded).await;
+    let table = bench.store.list_tables(None, 0, 1).await.unwrap().remove(0);
+    assert!(table.schedules.is_empty() && table.problem.contains("table-expire.enabled is \"yes\""), "{table:?}");
+}
+
+#[test]
+fn runs_are_spread_over_the_interval_and_do_not_drift() {
+    let mut per_tenth = [0; 10];
+    for table in 0..1_000 {
+        let first = schedules::next_run(table, "X", 1_000, 5_000);
+        per_tenth[(first - 5_001) as usize / 100] += 1;
+        assert_eq!(schedules::next_run(table, "X", 1_000, first + 2_300), first + 3_000);
+    }
+    assert!(per_tenth.iter().all(|count| (60..140).contains(count)), "{per_tenth:?}");
+}
+
+async fn neighbours_are_those_at_above_or_below_a_location(bench: &Bench) {
+    let places = [
+        ("t", "/w/t%"),
+        ("above", "/w"),
+        ("at", "/w/t%"),
+        ("below", "/w/t%/x/é"),
+        ("beside", "/w/t%2"),
+        ("case", "/w/T%/x"),
+        ("dash", "/w/t%-x"),
+    ];
+    let mut reports = places.map(|(name, location)| report(name, location, &[])).to_vec();
+    reports.push(TableReport { write_locations: vec!["/w/t%/data".into()], ..report("writer", "/elsewhere", &[]) });
+    let table = discover(bench, &reports, Outcome::Succeeded).await[0];
+    let (neighbours, more) = bench.store.neighbours(table, "/w/t%").await.unwrap();
+    assert_eq!(
+        (neighbours.iter().map(|source| source.table.as_str()).collect(), more),
+        (vec!["above", "at", "below", "writer"], false)
+    );
+}
+
+async fn a_lost_errand_is_claimed_again_and_its_first_worker_refused(bench: &Bench) {
+    let lost = begin_discovery(bench).await.lease.unwrap();
+    assert_eq!(bench.claim("b").await, []);
+    bench.sql("UPDATE errand SET lease_until = 1").await;
+    assert_eq!(bench.claim_one("b").await, Lease { attempt: 2, ..lost });
+    assert!(matches!(bench.store.report_tables(lost, &[report("t", "/t", &[])]).await, Err(Error::StaleAttempt(_))));
+}
+
+async fn a_catalogs_secrets_reach_only_its_jobs(bench: &Bench) {
+    assert_eq!(begin_discovery(bench).await.source.unwrap().catalog, Some(catalog()));
+    let shown = bench.store.describe_catalog(bench.store.catalog(" lake").await.unwrap()).await.unwrap();
+    assert!(!format!("{shown:?}").contains("hunter2"));
+    let other = Catalog { name: "LAKE".into(), ..catalog() };
+    assert!(matches!(bench.store.add_catalog(&other).await, Err(Error::AlreadyExists(_))));
+}

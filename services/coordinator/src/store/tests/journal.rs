@@ -1,0 +1,138 @@
+use icesweep_proto::v1::process_file::{Kind, State};
+use icesweep_proto::v1::read_journal_request::Selection;
+use icesweep_proto::v1::{Batch, FileOutcome, JournalRequest, ProcessFile, ReadJournalRequest, SettleRequest};
+
+use super::*;
+
+on_every_database!(
+    totals_count_each_file_once_across_repeats_and_attempts,
+    unsettled_batches_outlive_their_process_and_its_history,
+    trash_keeps_its_history_until_it_is_purged,
+    nothing_is_recorded_after_a_cancel_or_by_a_dry_run,
+);
+
+fn recording(lease: Lease, trash_location: &str) -> JournalRequest {
+    let file = |name: &str| ProcessFile {
+        path: format!("/lake/t/data/{name}"),
+        size_bytes: 10,
+        kind: Kind::OrphanData.into(),
+        ..Default::default()
+    };
+    let batch = Batch {
+        table_uuid: "uuid".into(),
+        table_location: "/lake/t".into(),
+        files: vec![file("a"), file("b")],
+        trash_location: trash_location.into(),
+        trash_retention: Some((30 * DAY).into()),
+        ..Default::default()
+    };
+    JournalRequest { lease: Some(lease), sequence: 1, batch: Some(batch), plan_only: false }
+}
+
+async fn settle(bench: &Bench, lease: Lease, batch_id: i64, states: [State; 2]) {
+    let outcomes = (0..)
+        .zip(states)
+        .map(|(index, state)| FileOutcome { index, state: state.into(), note: String::new() })
+        .collect();
+    let trash_emptied = states.contains(&State::Purged);
+    let request = SettleRequest { lease: Some(lease), batch_id, outcomes, snapshots_expired: 3, trash_emptied };
+    bench.store.settle_batch(&request).await.unwrap();
+}
+
+async fn first_batch(bench: &Bench, lease: Lease, selection: Selection, uuid: &str) -> i64 {
+    let (table_uuid, table_location) = (uuid.into(), "/lake/t".into());
+    let request = ReadJournalRequest {
+        lease: Some(lease),
+        selection: selection.into(),
+        table_uuid,
+        table_location,
+        after_batch_id: 0,
+    };
+    bench.store.read_journal(&request).await.unwrap().batch_id
+}
+
+async fn totals<const N: usize>(bench: &Bench, lease: Lease, keys: [&str; N]) -> [i64; N] {
+    let summary = bench.store.process(lease.job_id).await.unwrap().summary;
+    keys.map(|key| summary[key].parse().unwrap())
+}
+
+async fn totals_count_each_file_once_across_repeats_and_attempts(bench: &Bench) {
+    let first = bench.start(bench.table("t").await).await;
+    let batch = bench.store.record_batch(recording(first, "")).await.unwrap().batch_id;
+    assert_eq!(bench.store.record_batch(recording(first, "")).await.unwrap().batch_id, batch);
+    settle(bench, first, batch, [State::Deleted, State::Failed]).await;
+    settle(bench, first, batch, [State::Deleted, State::Failed]).await;
+    bench.lapse_leases().await;
+    bench.reconcile(true).await;
+
+    let second = bench.claim_one("b").await;
+    assert_eq!(first_batch(bench, second, Selection::Unsettled, "uuid").await, batch);
+    settle(bench, second, batch, [State::Deleted, State::Deleted]).await;
+    assert_eq!(first_batch(bench, second, Selection::Unsettled, "uuid").await, 0);
+    bench.succeed(second).await;
+    assert_eq!(
+        totals(bench, second, ["orphan-data-files-cleaned", "bytes-freed", "snapshots-expired"]).await,
+        [2, 20, 3]
+    );
+}
+
+async fn unsettled_batches_outlive_their_process_and_its_history(bench: &Bench) {
+    let table = bench.table("t").await;
+    let failed = bench.start(table).await;
+    let batch = bench.store.record_batch(recording(failed, "")).await.unwrap().batch_id;
+    bench.store.complete(&completion(failed, Outcome::Failed, Failure::Unspecified, "no")).await.unwrap();
+    bench.trim_everything().await;
+
+    let next = bench.start(table).await;
+    assert_eq!(first_batch(bench, next, Selection::Unsettled, "a namesake").await, 0);
+    assert_eq!(first_batch(bench, next, Selection::Unsettled, "uuid").await, batch);
+    settle(bench, next, batch, [State::Deleted, State::Kept]).await;
+    assert_eq!(totals(bench, next, ["files-deleted", "files-spared"]).await, [1, 1]);
+    assert!(bench.store.batch_after(next.job_id, 0).await.unwrap().is_some());
+
+    bench.succeed(next).await;
+    bench.trim_everything().await;
+    let batches = <crate::store::entity::batch::Entity as sea_orm::EntityTrait>::find();
+    assert_eq!(batches.all(&bench.store.database).await.unwrap(), []);
+}
+
+async fn trash_keeps_its_history_until_it_is_purged(bench: &Bench) {
+    let table = bench.table("t").await;
+    let sweep = bench.start(table).await;
+    let batch = bench.store.record_batch(recording(sweep, "/lake/t/.trash")).await.unwrap().batch_id;
+    settle(bench, sweep, batch, [State::Trashed; 2]).await;
+    assert_eq!(totals(bench, sweep, ["bytes-trashed", "bytes-freed"]).await, [20, 0]);
+    assert_eq!(first_batch(bench, sweep, Selection::LapsedTrash, "uuid").await, 0);
+    bench.succeed(sweep).await;
+    bench.trim_everything().await;
+    assert!(bench.store.has_trash(sweep.job_id).await.unwrap());
+
+    bench.sql("UPDATE journal_batch SET trash_until = 1, purge_at = 1").await;
+    let owner = bench.own_all("node").await;
+    assert_eq!(bench.store.due(&owner).await.unwrap(), [(table, Action::PurgeTrash)]);
+    assert!(bench.store.run_due(&owner, table, Action::PurgeTrash, 7).await.unwrap());
+    assert_eq!(bench.store.due(&owner).await.unwrap(), []);
+    let purge = bench.claim_one("a").await;
+    assert_eq!(first_batch(bench, purge, Selection::LapsedTrash, "uuid").await, batch);
+    settle(bench, purge, batch, [State::Purged; 2]).await;
+    assert_eq!(totals(bench, purge, ["bytes-freed"]).await, [20]);
+    assert!(!bench.store.has_trash(sweep.job_id).await.unwrap());
+}
+
+async fn nothing_is_recorded_after_a_cancel_or_by_a_dry_run(bench: &Bench) {
+    let cancelled = bench.start(bench.table("t").await).await;
+    bench.store.cancel(cancelled.job_id).await.unwrap();
+    assert_eq!(bench.store.record_batch(recording(cancelled, "")).await.unwrap().batch_id, 0);
+
+    let mut new = bench.new_process(bench.table("u").await).await;
+    new.parameters.dry_run = true;
+    bench.store.submit(&new).await.unwrap();
+    let dry_run = bench.claim_one("b").await;
+    assert!(bench.store.record_batch(recording(dry_run, "")).await.is_err());
+    bench.store.record_batch(JournalRequest { plan_only: true, ..recording(dry_run, "") }).await.unwrap();
+    assert_eq!(first_batch(bench, dry_run, Selection::Unsettled, "uuid").await, 0);
+
+    bench.store.dismiss_worker("b", "").await.unwrap();
+    bench.claim_one("c").await;
+    assert_eq!(bench.store.batch_after(dry_run.job_id, 0).await.unwrap(), None, "half a plan is no plan");
+}

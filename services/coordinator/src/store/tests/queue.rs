@@ -1,0 +1,172 @@
+use std::collections::HashSet;
+
+use icesweep_proto::v1::{Directive, JobPulse};
+
+use super::*;
+use crate::error::Error;
+use crate::store::{ProcessFilter, Scope};
+
+on_every_database!(
+    a_table_runs_one_job_at_a_time_in_order,
+    racing_workers_never_share_a_job,
+    a_repeated_submit_claim_or_completion_gives_the_same_answer,
+    retries_back_off_and_stop_at_the_cap,
+    a_huge_message_is_cut_on_a_character_boundary,
+    a_cancel_ends_a_waiting_job_and_tells_a_running_one,
+    a_pause_refuses_holds_and_stops_deleting_but_not_dry_runs,
+    a_foreground_job_is_its_commands_alone,
+    pages_neither_skip_nor_repeat_rows_of_one_instant,
+);
+
+async fn directive(bench: &Bench, lease: Lease) -> Directive {
+    bench.store.pulse(&JobPulse { lease: Some(lease), ..Default::default() }).await.unwrap()
+}
+
+async fn a_table_runs_one_job_at_a_time_in_order(bench: &Bench) {
+    let table = bench.table("t").await;
+    let (first, second) = (bench.submit(table).await, bench.submit(table).await);
+    assert_eq!(bench.standing(first).await, (Status::Pending, 0));
+    let lease = bench.claim_one("a").await;
+    assert_eq!((lease.job_id, bench.standing(first).await.0), (first, Status::Running));
+    assert_eq!(bench.claim("b").await, []);
+
+    bench.succeed(lease).await;
+    let finished = bench.store.process(first).await.unwrap();
+    let at = |time: Option<_>| icesweep_proto::time::epoch_ms(time.unwrap());
+    assert!(finished.status() == Status::Success && at(finished.finish_time) >= at(finished.create_time));
+    assert!(
+        (at(finished.create_time) - chrono::Utc::now().timestamp_millis()).abs() < 1_800_000,
+        "a time zone crept in"
+    );
+    assert_eq!(bench.claim_one("b").await.job_id, second);
+}
+
+async fn racing_workers_never_share_a_job(bench: &Bench) {
+    for number in 0..20 {
+        let table = bench.table(&format!("t{number}")).await;
+        bench.submit(table).await;
+        bench.submit(table).await;
+    }
+    let workers = ["a", "b", "c", "d", "e"];
+    let jobs = futures::future::join_all(workers.map(|worker| bench.claim(worker))).await.concat();
+    let tables: HashSet<String> = jobs.iter().map(|job| job.source.clone().unwrap().name).collect();
+    assert_eq!((jobs.len(), tables.len()), (20, 20));
+}
+
+async fn a_repeated_submit_claim_or_completion_gives_the_same_answer(bench: &Bench) {
+    let table = bench.table("t").await;
+    let submit = async |dry_run| {
+        let mut new = NewProcess { request_id: Some("once".into()), ..bench.new_process(table).await };
+        new.parameters.dry_run = dry_run;
+        bench.store.submit(&new).await
+    };
+    let (first, again) = tokio::join!(submit(false), submit(false));
+    assert_eq!(first.unwrap(), again.unwrap());
+    assert!(matches!(submit(true).await, Err(Error::Invalid(_))));
+
+    let jobs = bench.claim("a").await;
+    assert_eq!(bench.claim("a").await, jobs);
+    let lease = jobs[0].lease.unwrap();
+    assert_eq!(bench.store.claim("a", Capacity { processes: 1, errands: 0 }, &[lease], None).await.unwrap(), []);
+
+    let failure = completion(lease, Outcome::Failed, Failure::Retryable, "busy");
+    bench.store.complete(&failure).await.unwrap();
+    bench.store.complete(&failure).await.unwrap();
+    assert_eq!(bench.standing(lease.job_id).await, (Status::Pending, 1));
+}
+
+async fn retries_back_off_and_stop_at_the_cap(bench: &Bench) {
+    let id = bench.submit(bench.table("t").await).await;
+    for attempt in 1..=4 {
+        let lease = bench.claim_one("a").await;
+        assert_eq!(lease, Lease { job_id: id, attempt, errand: false });
+        bench.store.complete(&completion(lease, Outcome::Failed, Failure::Retryable, "busy")).await.unwrap();
+        assert_eq!(bench.claim("a").await, []);
+        bench.sql("UPDATE table_process SET ready_at = 0").await;
+        bench.sql("UPDATE table_lock SET ready_at = 0").await;
+    }
+    assert_eq!(bench.standing(id).await, (Status::Failed, 3));
+    assert_eq!(bench.store.process(id).await.unwrap().fail_message, "busy");
+    assert_eq!(bench.claim("a").await, []);
+}
+
+async fn a_huge_message_is_cut_on_a_character_boundary(bench: &Bench) {
+    let lease = bench.start(bench.table("t").await).await;
+    let message = format!("';--\0{}", "🧊é".repeat(200_000));
+    bench.store.complete(&completion(lease, Outcome::Failed, Failure::Unspecified, &message)).await.unwrap();
+    let process = bench.store.process(lease.job_id).await.unwrap();
+    assert_eq!(process.fail_message, format!("';--\u{fffd}{}🧊", "🧊é".repeat(1_997)));
+    assert_eq!((process.status(), process.retry_number), (Status::Failed, 0));
+}
+
+async fn a_cancel_ends_a_waiting_job_and_tells_a_running_one(bench: &Bench) {
+    let table = bench.table("t").await;
+    let running = bench.start(table).await;
+    let waiting = bench.submit(table).await;
+    for id in [running.job_id, waiting, waiting] {
+        bench.store.cancel(id).await.unwrap();
+    }
+    assert_eq!(bench.standing(waiting).await.0, Status::Canceled);
+    assert_eq!(
+        (bench.standing(running.job_id).await.0, directive(bench, running).await),
+        (Status::Canceling, Directive::Cancel)
+    );
+    bench.store.complete(&completion(running, Outcome::Canceled, Failure::Unspecified, "")).await.unwrap();
+    assert_eq!(bench.standing(running.job_id).await, (Status::Canceled, 0));
+    assert_eq!(bench.claim("b").await, []);
+}
+
+async fn a_pause_refuses_holds_and_stops_deleting_but_not_dry_runs(bench: &Bench) {
+    let table = bench.table("t").await;
+    let running = bench.start(table).await;
+    bench.store.pause(&Scope::Everything, "audit").await.unwrap();
+    assert_eq!(directive(bench, running).await, Directive::Pause);
+    bench.store.complete(&completion(running, Outcome::HandedBack, Failure::Unspecified, "")).await.unwrap();
+    assert_eq!(bench.claim("a").await, []);
+
+    let mut new = bench.new_process(table).await;
+    assert!(bench.store.submit(&new).await.unwrap_err().to_string().starts_with("the cluster is paused (audit)"));
+    new.parameters.dry_run = true;
+    let dry_run = bench.store.submit(&new).await.unwrap();
+    let lease = bench.claim_one("a").await;
+    assert_eq!((lease.job_id, directive(bench, lease).await), (dry_run, Directive::Unspecified));
+    bench.succeed(lease).await;
+
+    bench.store.resume(&Scope::Everything).await.unwrap();
+    assert_eq!(bench.claim_one("a").await, Lease { attempt: 2, ..running });
+    assert_eq!(bench.standing(running.job_id).await, (Status::Running, 0));
+}
+
+async fn a_foreground_job_is_its_commands_alone(bench: &Bench) {
+    let table = bench.table("t").await;
+    let queued = bench.submit(table).await;
+    let own = NewProcess { foreground_node: Some("cli".into()), ..bench.new_process(table).await };
+    bench.store.submit(&own).await.unwrap();
+    let jobs = bench.store.claim("cli", Capacity { processes: 5, errands: 0 }, &[], Some("cli")).await.unwrap();
+    assert_eq!(jobs.iter().map(|job| job.lease.unwrap().job_id).collect::<Vec<_>>(), [own.process_id]);
+
+    bench.store.expel("cli").await.unwrap();
+    assert_eq!(bench.standing(own.process_id).await.0, Status::Canceled);
+    assert_eq!(bench.claim_one("a").await.job_id, queued);
+}
+
+async fn pages_neither_skip_nor_repeat_rows_of_one_instant(bench: &Bench) {
+    for (id, time) in [(1, "00:00:01"), (2, "00:00:01.000"), (3, "00:00:01"), (4, "00:00:00.999"), (5, "00:00:01.001")]
+    {
+        bench
+            .sql(&format!(
+                "INSERT INTO table_process (process_id, table_id, status, process_type, create_time)
+                 VALUES ({id}, 1, 'SUCCESS', 'X', '2024-01-01 {time}')"
+            ))
+            .await;
+    }
+    let (mut seen, mut after) = (Vec::new(), None);
+    while let Some(next) =
+        bench.store.list_processes(ProcessFilter { after, ..Default::default() }, 1).await.unwrap().pop()
+    {
+        seen.push(next.process_id);
+        after = Some((icesweep_proto::time::epoch_ms(next.create_time.unwrap()), next.process_id));
+        assert!(seen.len() <= 5);
+    }
+    assert_eq!(seen, [5, 3, 2, 1, 4]);
+}
