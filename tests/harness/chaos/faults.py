@@ -160,6 +160,9 @@ def restart_redis(scene: Scene) -> bool:
 def deliver_stale_write(scene: Scene) -> bool:
     """A frozen worker's journal entry arrives while the next attempt of the same process is running."""
     cluster, database, proxy = scene.cluster, scene.cluster.database, scene.cluster.proxy
+    sweeping = f"""SELECT 1 FROM table_process JOIN table_identifier USING (table_id)
+                   WHERE table_name = '{QUIET_TABLE}' AND finish_time IS NULL"""
+    wait_for("the last sweep to end, or it would take the bait", lambda: not database.sql(sweeping), interval=0.1)
     data = local(cluster.lake.catalog.load_table(f"db.{QUIET_TABLE}").location()) / "data"
     bait = plant(data / f"bait-{len(scene.seen.planted)}.parquet")
     scene.seen.planted.append(str(bait))
@@ -168,8 +171,7 @@ def deliver_stale_write(scene: Scene) -> bool:
     try:
         process_id = cluster.submit("clean-orphan-files", QUIET_TABLE)
         holder = f"SELECT attempt, worker_id FROM table_lock WHERE process_id = {process_id}"
-        has_ended = f"SELECT 1 FROM table_process WHERE process_id = {process_id} AND finish_time IS NOT NULL"
-        wait_for("a journal entry", lambda: proxy.trapped or database.sql(has_ended), interval=0.1)
+        wait_for("a journal entry", lambda: proxy.trapped or not database.sql(sweeping), interval=0.1)
         if not (proxy.trapped and (holders := database.sql(holder))):
             return False
         entry, (attempt, worker_id) = proxy.trapped[0], holders[0]
@@ -178,7 +180,7 @@ def deliver_stale_write(scene: Scene) -> bool:
             return False
         with frozen(victim):
             successor = f"{holder} AND attempt > {attempt}"
-            wait_for("the next attempt", lambda: database.sql(successor) or database.sql(has_ended), interval=0.1)
+            wait_for("the next attempt", lambda: database.sql(successor) or not database.sql(sweeping), interval=0.1)
             proxy.release(entry)
             answer = wait_for("the answer to the stale write", lambda: entry.answer)
             if answer == "cut off" or not database.sql(successor):
