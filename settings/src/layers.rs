@@ -32,6 +32,8 @@ impl fmt::Display for Level {
 pub enum SettingError {
     #[error("unknown setting {}{}", quote(.name), .near.map(|near| format!("; did you mean {near}?")).unwrap_or_default())]
     Unknown { name: String, near: Option<&'static str> },
+    #[error("setting {0} is given two different values")]
+    Conflicting(&'static str),
     #[error("{level} {name} is {}: {expected}", quote(.value))]
     Invalid { level: Level, name: &'static str, value: String, expected: String },
 }
@@ -135,26 +137,29 @@ impl Settings {
 
     fn get<T>(&self, setting: &Setting, read: impl Fn(&str) -> Result<T, String>) -> Result<T, SettingError> {
         let (level, text) = self.lookup(setting);
+        if self.given(setting).any(|(other_level, other)| other_level == level && other.trim() != text.trim()) {
+            return Err(SettingError::Conflicting(setting.name));
+        }
         parse(level, setting, text, read)
     }
 }
 
 /// Checks the settings given for one run, and returns them under their proper names.
 pub fn check_overrides(overrides: &Properties) -> Result<Properties, SettingError> {
-    let checked = overrides.iter().map(|(name, text)| {
-        let setting = names::find(name).ok_or_else(|| unknown(name))?;
-        check(Level::Run, setting, text)?;
-        Ok((setting.name.to_owned(), text.trim().to_owned()))
-    });
-    checked.collect()
+    let mut checked = Properties::new();
+    for (name, text) in overrides {
+        add_checked(&mut checked, Level::Run, names::find(name).ok_or_else(|| unknown(name))?, text)?;
+    }
+    Ok(checked)
 }
 
 /// Checks the settings among a catalog's properties. The others belong to the catalog's client.
 pub fn check_catalog_properties(properties: &Properties) -> Result<(), SettingError> {
     let family = |name: &str| name.trim().split('.').next().map(str::to_ascii_lowercase);
+    let mut checked = Properties::new();
     for (name, text) in properties {
         match find_at(Level::Catalog, name) {
-            Some(setting) => check(Level::Catalog, setting, text)?,
+            Some(setting) => add_checked(&mut checked, Level::Catalog, setting, text)?,
             None if names::ALL.iter().any(|setting| family(setting.name) == family(name)) => return Err(unknown(name)),
             None => {}
         }
@@ -172,8 +177,12 @@ fn unknown(name: &str) -> SettingError {
     SettingError::Unknown { name: name.to_owned(), near }
 }
 
-fn check(level: Level, setting: &Setting, text: &str) -> Result<(), SettingError> {
-    parse(level, setting, text, |text| setting.kind.check(text))
+fn add_checked(checked: &mut Properties, level: Level, setting: &Setting, text: &str) -> Result<(), SettingError> {
+    parse(level, setting, text, |text| setting.kind.check(text))?;
+    match checked.insert(setting.name.to_owned(), text.trim().to_owned()) {
+        Some(earlier) if earlier != text.trim() => Err(SettingError::Conflicting(setting.name)),
+        _ => Ok(()),
+    }
 }
 
 fn parse<T>(
@@ -209,7 +218,7 @@ mod tests {
     #[test]
     fn every_default_is_valid() {
         for setting in names::ALL.iter().filter(|setting| !setting.default.is_empty()) {
-            check(Level::Default, setting, setting.default).unwrap();
+            setting.kind.check(setting.default).unwrap();
         }
     }
 
@@ -247,6 +256,13 @@ mod tests {
             error.to_string(),
             "table property history.expire.min-snapshots-to-keep is \"0\": expected a whole number of at least 1"
         );
+    }
+
+    #[test]
+    fn two_spellings_of_one_name_must_agree() {
+        let both = [("snapshot.keep.duration", "9d"), ("SNAPSHOT.KEEP.DURATION", "1h")];
+        assert!(matches!(check_overrides(&properties(&both)), Err(SettingError::Conflicting(_))));
+        assert!(matches!(settings(&[], &both, &[]).max_snapshot_age(), Err(SettingError::Conflicting(_))));
     }
 
     #[test]

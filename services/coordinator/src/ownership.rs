@@ -16,8 +16,7 @@ use crate::wakes::Topic;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Holdings {
     pub buckets: Vec<BucketLease>,
-    /// Since when the database has answered without a break.
-    pub in_contact_since: Option<Instant>,
+    pub is_in_contact: bool,
 }
 
 pub(crate) struct Ownership {
@@ -25,18 +24,11 @@ pub(crate) struct Ownership {
     address: String,
     holdings: watch::Sender<Holdings>,
     renewed_at: Option<Instant>,
-    answered_at: Instant,
 }
 
 impl Ownership {
     pub(crate) fn new(context: Arc<Context>, address: String) -> Self {
-        Ownership {
-            context,
-            address,
-            holdings: watch::Sender::default(),
-            renewed_at: None,
-            answered_at: Instant::now(),
-        }
+        Ownership { context, address, holdings: watch::Sender::default(), renewed_at: None }
     }
 
     pub(crate) fn holdings(&self) -> watch::Receiver<Holdings> {
@@ -47,7 +39,7 @@ impl Ownership {
         let context = self.context.clone();
         let mut wakes = context.wakes.listen(Topic::Ownership);
         while !context.stopping.is_cancelled() {
-            let was_in_contact = self.holdings.borrow().in_contact_since.is_some();
+            let was_in_contact = self.holdings.borrow().is_in_contact;
             if let Err(error) = self.step().await {
                 self.renewed_at = None;
                 self.holdings.send_replace(Holdings::default());
@@ -63,10 +55,7 @@ impl Ownership {
         let ttl = self.context.store.timings.lease_ttl;
         let too_slow = || Error::Unavailable("the database did not answer in time".to_owned());
         let buckets = tokio::time::timeout(ttl, self.balance()).await.map_err(|_| too_slow())??;
-        // A long gap means that this process or the database was frozen, and workers could not renew meanwhile.
-        let was_unbroken = std::mem::replace(&mut self.answered_at, Instant::now()).elapsed() < ttl / 2;
-        let since = self.holdings.borrow().in_contact_since.filter(|_| was_unbroken).unwrap_or_else(Instant::now);
-        let holdings = Holdings { buckets, in_contact_since: Some(since) };
+        let holdings = Holdings { buckets, is_in_contact: true };
         self.holdings.send_if_modified(|known| std::mem::replace(known, holdings) != *known);
         Ok(())
     }

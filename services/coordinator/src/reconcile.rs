@@ -23,16 +23,12 @@ pub(crate) async fn run(context: Arc<Context>, mut holdings: Option<watch::Recei
     let mut wakes = context.wakes.listen(Topic::Ownership);
     let mut next_trim = Instant::now();
     loop {
-        let (authority, may_reap) = match holdings.as_mut().map(|holdings| holdings.borrow_and_update().clone()) {
-            // Workers could not renew during an outage, so they get one whole lease to come back.
-            Some(Holdings { buckets, in_contact_since }) => (
-                Authority::Buckets(buckets),
-                in_contact_since.is_some_and(|since| since.elapsed() >= context.store.timings.lease_ttl),
-            ),
-            None => (Authority::Foreground, true),
+        let authority = match &mut holdings {
+            Some(holdings) => Authority::Buckets(holdings.borrow_and_update().buckets.clone()),
+            None => Authority::Foreground,
         };
         if authority != Authority::Buckets(Vec::new()) {
-            report(repair(&context, &authority, may_reap).await);
+            report(repair(&context, &authority).await);
             if authority != Authority::Foreground {
                 report(schedule(&context, &authority).await);
             }
@@ -48,9 +44,9 @@ pub(crate) async fn run(context: Arc<Context>, mut holdings: Option<watch::Recei
 }
 
 /// One table's trouble does not hold up the others.
-async fn repair(context: &Context, authority: &Authority, may_reap: bool) -> Result<()> {
-    for table_id in context.store.tables_to_repair(authority, may_reap).await? {
-        if report(context.store.repair_table(authority, table_id, may_reap).await).is_some() {
+async fn repair(context: &Context, authority: &Authority) -> Result<()> {
+    for table_id in context.store.tables_to_repair(authority).await? {
+        if report(context.store.repair_table(authority, table_id).await).is_some() {
             context.wakes.wake(Topic::Work);
         }
     }

@@ -121,7 +121,7 @@ impl Coordinator {
 /// The coordinator is ready while the database answers.
 async fn report_health(mut holdings: watch::Receiver<Holdings>, health: HealthReporter, ready: watch::Sender<bool>) {
     loop {
-        let is_ready = holdings.borrow_and_update().in_contact_since.is_some();
+        let is_ready = holdings.borrow_and_update().is_in_contact;
         ready.send_replace(is_ready);
         for service in api::SERVICE_NAMES.into_iter().chain([""]) {
             health

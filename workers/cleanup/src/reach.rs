@@ -1,9 +1,9 @@
 //! Walks from snapshots to every file that they need, reading each manifest once.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use futures::StreamExt;
-use icesweep_lake::manifest::{Content, ManifestRef};
+use icesweep_lake::manifest::{Content, ManifestList, ManifestRef};
 use icesweep_lake::metadata::Snapshot;
 use icesweep_lake::{self as lake, Place, Table};
 
@@ -28,6 +28,8 @@ pub(crate) enum Rigour {
 pub(crate) struct Reach {
     /// Whole paths, not hashes: a collision here would hide live files.
     visited: HashSet<Place>,
+    /// The live entries of each manifest that has been read.
+    counts: HashMap<Place, usize>,
 }
 
 impl Reach {
@@ -45,29 +47,34 @@ impl Reach {
             each(Entry::new(table.locate(&file.statistics_path)?, file.file_size_in_bytes, Kind::Statistics));
         }
 
-        let manifests = self.walk_lists(table, snapshots, rigour, report, &mut each).await?;
+        let (manifests, uncounted) = self.walk_lists(table, snapshots, rigour, report, &mut each).await?;
         report.begin("reading manifests", manifests.len());
         let reads = manifests.into_iter().map(|manifest| table.read_manifest(manifest));
         let mut reads = futures::stream::iter(reads).buffered(READS_AT_ONCE);
         while let Some(read) = reads.next().await {
             report.advance(1);
             let Some(manifest) = allow_missing(read, rigour)? else { continue };
+            self.counts.insert(manifest.place.clone(), manifest.live_files.len());
             for file in manifest.live_files {
                 each(Entry::new(file.place, file.size, kind_of(file.content)));
             }
             each(Entry::new(manifest.place, manifest.size, Kind::Manifest));
         }
+        for (snapshot, list) in uncounted {
+            list.check_totals(table, snapshot, |manifest| self.counts.get(manifest).copied())?;
+        }
         Ok(())
     }
 
-    async fn walk_lists(
+    /// Returns the manifests to read, and the lists whose totals can be checked only after that.
+    async fn walk_lists<'a>(
         &mut self,
         table: &Table,
-        snapshots: Vec<&Snapshot>,
+        snapshots: Vec<&'a Snapshot>,
         rigour: Rigour,
         report: &Report,
         each: &mut impl FnMut(Entry),
-    ) -> Result<Vec<ManifestRef>> {
+    ) -> Result<(Vec<ManifestRef>, Vec<(&'a Snapshot, ManifestList)>)> {
         let mut reads = Vec::new();
         for snapshot in snapshots {
             let list = snapshot.manifest_list.as_ref().map(|path| table.locate(path)).transpose()?;
@@ -77,19 +84,22 @@ impl Reach {
         }
         report.begin("reading manifest lists", reads.len());
         let mut reads = futures::stream::iter(reads).buffered(READS_AT_ONCE);
-        let mut manifests = Vec::new();
+        let (mut manifests, mut uncounted) = (Vec::new(), Vec::new());
         while let Some((snapshot, read)) = reads.next().await {
             report.advance(1);
             let Some(list) = allow_missing(read, rigour)? else { continue };
-            if rigour == Rigour::Full {
-                list.check_totals(snapshot)?;
+            if let Some((place, size)) = &list.file {
+                each(Entry::new(place.clone(), *size, Kind::ManifestList));
             }
-            if let Some((place, size)) = list.file {
-                each(Entry::new(place, size, Kind::ManifestList));
+            manifests
+                .extend(list.manifests.iter().filter(|manifest| self.visited.insert(manifest.place.clone())).cloned());
+            match rigour {
+                Rigour::Full if list.has_counts() => list.check_totals(table, snapshot, |_| None)?,
+                Rigour::Full => uncounted.push((snapshot, list)),
+                Rigour::IgnoreTotals | Rigour::AllowMissing => {}
             }
-            manifests.extend(list.manifests.into_iter().filter(|manifest| self.visited.insert(manifest.place.clone())));
         }
-        Ok(manifests)
+        Ok((manifests, uncounted))
     }
 }
 

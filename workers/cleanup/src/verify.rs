@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use futures::StreamExt;
-use icesweep_lake::manifest::ManifestRef;
+use icesweep_lake::manifest::{ManifestList, ManifestRef};
+use icesweep_lake::metadata::Snapshot;
 use icesweep_lake::{self as lake, Place, Table};
 use icesweep_settings::names;
 
@@ -48,23 +49,38 @@ struct Check<'a> {
     found: Verification,
 }
 
-impl Check<'_> {
+impl<'a> Check<'a> {
     async fn all(&mut self) -> Result<()> {
         let table = self.table;
         self.found.snapshot_count = table.metadata.snapshots.len();
-        let manifests = self.lists().await?;
+        let lists = self.lists().await?;
+        let mut manifests: HashMap<&Place, (&ManifestRef, Vec<i64>)> = HashMap::new();
+        for (snapshot, list) in &lists {
+            for manifest in &list.manifests {
+                manifests.entry(&manifest.place).or_insert((manifest, Vec::new())).1.push(snapshot.snapshot_id);
+            }
+        }
+        let mut counts = HashMap::new();
         self.job.report.begin("checking files", manifests.len());
-        let reads = manifests.into_values().map(|(manifest, ids)| async { (ids, table.read_manifest(manifest).await) });
+        let reads =
+            manifests.into_values().map(|(manifest, ids)| async { (ids, table.read_manifest(manifest.clone()).await) });
         let mut reads = futures::stream::iter(reads).buffered(READS_AT_ONCE);
         while let Some((snapshot_ids, read)) = reads.next().await {
             self.job.report.advance(1);
             if let Some(manifest) = self.readable(read, &snapshot_ids)? {
                 self.count(&manifest.place);
+                counts.insert(manifest.place, manifest.live_files.len());
                 self.sizes(
                     manifest.live_files.into_iter().map(|file| (file.place, file.size)).collect(),
                     &snapshot_ids,
                 )
                 .await?;
+            }
+        }
+        if self.job.settings(table).flag(&names::CHECK_TOTALS)? {
+            for (snapshot, list) in &lists {
+                let totals = list.check_totals(table, snapshot, |manifest| counts.get(manifest).copied());
+                self.readable(totals, &[snapshot.snapshot_id])?;
             }
         }
         for file in table.metadata.statistics_files() {
@@ -76,24 +92,18 @@ impl Check<'_> {
         Ok(())
     }
 
-    /// Each manifest, with the snapshots that list it.
-    async fn lists(&mut self) -> Result<HashMap<Place, (ManifestRef, Vec<i64>)>> {
-        let check_totals = self.job.settings(self.table).flag(&names::CHECK_TOTALS)?;
-        let mut manifests = HashMap::new();
+    /// The lists that can be read.
+    async fn lists(&mut self) -> Result<Vec<(&'a Snapshot, ManifestList)>> {
+        let mut lists = Vec::new();
         self.job.report.begin("reading manifest lists", self.table.metadata.snapshots.len());
         for snapshot in &self.table.metadata.snapshots {
             self.job.report.advance(1);
-            let ids = [snapshot.snapshot_id];
-            let Some(list) = self.readable(self.table.read_manifest_list(snapshot).await, &ids)? else { continue };
-            list.file.iter().for_each(|(place, _)| self.count(place));
-            if check_totals {
-                self.readable(list.check_totals(snapshot), &ids)?;
-            }
-            for manifest in list.manifests {
-                manifests.entry(manifest.place.clone()).or_insert((manifest, Vec::new())).1.push(snapshot.snapshot_id);
+            if let Some(list) = self.readable(self.table.read_manifest_list(snapshot).await, &[snapshot.snapshot_id])? {
+                list.file.iter().for_each(|(place, _)| self.count(place));
+                lists.push((snapshot, list));
             }
         }
-        Ok(manifests)
+        Ok(lists)
     }
 
     async fn sizes(&mut self, files: Vec<(Place, u64)>, snapshot_ids: &[i64]) -> Result<()> {

@@ -1,1 +1,98 @@
+//! A worker and a real coordinator, with a panic injected into the disk.
 
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use icesweep_coordinator::{Config, Coordinator, Role};
+use icesweep_lake::storage::{Child, FileStat, Found, LocalDisk, Skip, Storage, Transfer};
+use icesweep_lake::{Place, Result};
+use icesweep_proto::v1::process::Status;
+use icesweep_proto::v1::process_service_client::ProcessServiceClient;
+use icesweep_proto::v1::{Process, SubmitProcessRequest, WatchProcessRequest};
+use icesweep_runtime::client::Coordinators;
+use icesweep_sample::{SampleTable, now_ms};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Options, Worker};
+
+/// Can read, and panics at anything else.
+struct BrittleDisk;
+
+fn snap() -> ! {
+    panic!("snap {}", "é".repeat(500_000))
+}
+
+#[async_trait]
+impl Storage for BrittleDisk {
+    async fn read(&self, file: &Place) -> Result<Vec<u8>> {
+        LocalDisk.read(file).await
+    }
+    async fn read_start(&self, file: &Place, length: u64) -> Result<Vec<u8>> {
+        LocalDisk.read_start(file, length).await
+    }
+    async fn stat(&self, files: Vec<Place>) -> Result<Vec<Option<FileStat>>> {
+        LocalDisk.stat(files).await
+    }
+    async fn children(&self, folder: &Place) -> Result<Option<Vec<Child>>> {
+        LocalDisk.children(folder).await
+    }
+    fn walk(&self, _: &Place, _: Skip) -> BoxStream<'static, Result<Vec<Found>>> {
+        snap()
+    }
+    async fn create(&self, _: &Place, _: Vec<u8>) -> Result<bool> {
+        snap()
+    }
+    async fn replace(&self, _: &Place, _: Vec<u8>) -> Result<()> {
+        snap()
+    }
+    async fn delete(&self, _: Vec<Place>) -> Vec<Result<()>> {
+        snap()
+    }
+    async fn move_files(&self, _: Vec<(Place, Place)>) -> Vec<Result<Transfer>> {
+        snap()
+    }
+    async fn copy_files(&self, _: Vec<(Place, Place)>) -> Vec<Result<Transfer>> {
+        snap()
+    }
+    async fn remove_empty_folders(&self, _: &Place) {
+        snap()
+    }
+}
+
+async fn run(address: &str, action: &str, table: &SampleTable) -> Process {
+    let mut client = ProcessServiceClient::connect(format!("http://{address}")).await.unwrap();
+    let request =
+        SubmitProcessRequest { table: table.folder.display().to_string(), action: action.into(), ..Default::default() };
+    let mut process = client.submit_process(request).await.unwrap().into_inner();
+    let mut changes =
+        client.watch_process(WatchProcessRequest { process_id: process.process_id }).await.unwrap().into_inner();
+    while let Some(next) = changes.message().await.unwrap() {
+        process = next;
+    }
+    process
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_panic_fails_one_job_and_the_worker_carries_on() {
+    let folder = tempfile::tempdir().unwrap();
+    let table = SampleTable::create(&folder.path().join("t"), now_ms()).unwrap();
+    let config = Config {
+        node_id: "node".into(),
+        role: Role::Foreground,
+        database_url: format!("sqlite:{}/record.db", folder.path().display()),
+        redis_url: None,
+        options: icesweep_coordinator::Options::foreground(),
+    };
+    let coordinator = Coordinator::start(config).await.unwrap();
+    let address = coordinator.address().to_string();
+    let mut worker = Worker::new("worker".into(), Coordinators::new(&address).unwrap(), &Options { concurrency: 1 });
+    worker.storage = Arc::new(BrittleDisk);
+    tokio::spawn(worker.run(CancellationToken::new()));
+
+    let failed = run(&address, "clean-orphan-files", &table).await;
+    assert_eq!((failed.status(), failed.retry_number), (Status::Failed, 0));
+    assert!(failed.fail_message.starts_with("the job panicked: snap éé"));
+    assert_eq!(failed.fail_message.chars().count(), 4_000);
+    assert_eq!(run(&address, "expire-snapshots", &table).await.status(), Status::Success);
+}

@@ -6,7 +6,7 @@ use icesweep_proto::time::timestamp;
 use icesweep_proto::v1::{Bucket, ClusterStatus, Node, Worker};
 use icesweep_settings::duration::millis;
 use sea_orm::sea_query::{Expr, ExprTrait};
-use sea_orm::{ColumnTrait, DatabaseTransaction, EntityTrait, QueryFilter, QueryOrder};
+use sea_orm::{ColumnTrait, ConnectionTrait, DatabaseTransaction, EntityTrait, QueryFilter, QueryOrder};
 
 use super::entity::{bucket, lock, node, worker};
 use super::{Store, clock, upsert};
@@ -75,12 +75,32 @@ impl Store {
     pub(crate) async fn renew_node(&self, node_id: &str, address: &str) -> Result<()> {
         let now = clock::now(&self.database).await?;
         let lease_until = now + millis(self.timings.lease_ttl);
-        let row =
-            node::Model { node_id: node_id.to_owned(), address: address.to_owned(), started_at: now, lease_until };
+        let row = node::Model {
+            node_id: node_id.to_owned(),
+            address: address.to_owned(),
+            started_at: now,
+            steady_at: now,
+            lease_until,
+        };
+        let after_a_break = node::Entity::update_many().col_expr(node::Column::SteadyAt, Expr::val(now));
+        let after_a_break =
+            after_a_break.filter(node::Column::NodeId.eq(node_id)).filter(self.was_just_renewed(now).not());
+        after_a_break.exec(&self.database).await?;
         upsert::<node::Entity>(&self.database, row, [node::Column::LeaseUntil]).await?;
         let buckets = bucket::Entity::update_many().col_expr(bucket::Column::LeaseUntil, Expr::val(lease_until));
         buckets.filter(bucket::Column::NodeId.eq(node_id)).exec(&self.database).await?;
         Ok(())
+    }
+
+    fn was_just_renewed(&self, now: i64) -> Expr {
+        node::Column::LeaseUntil.gt(now + millis(self.timings.lease_ttl) / 2)
+    }
+
+    /// True if some coordinator has been there to take heartbeats for all of the last lease. If none has, a lapsed
+    /// lease says nothing about its worker.
+    pub(super) async fn could_workers_renew(&self, database: &impl ConnectionTrait, now: i64) -> Result<bool> {
+        let steady = node::Entity::find().filter(node::Column::SteadyAt.lte(now - millis(self.timings.lease_ttl)));
+        Ok(steady.filter(self.was_just_renewed(now)).one(database).await?.is_some())
     }
 
     pub(crate) async fn membership(&self) -> Result<Membership> {

@@ -167,6 +167,8 @@ entity!(node, "cluster_node", {
     pub node_id: String,
     pub address: String,
     pub started_at: i64,
+    /// Since when it has renewed its lease without a break.
+    pub steady_at: i64,
     pub lease_until: i64,
 });
 

@@ -6,7 +6,7 @@ use icesweep_proto::v1::attempt::Outcome;
 use icesweep_proto::v1::process::Status;
 use icesweep_settings::duration::{self, millis};
 use sea_orm::sea_query::{Expr, ExprTrait};
-use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, QuerySelect, QueryTrait};
+use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QuerySelect, QueryTrait};
 
 use super::entity::{errand, lock, process};
 use super::table_tx::{ACTIVE, Next, STARTED, has_status, status_of};
@@ -16,13 +16,12 @@ use crate::error::Result;
 const REPAIRS_AT_ONCE: u64 = 500;
 
 impl Store {
-    /// The tables that look as if they need [`Self::repair_table`]. Without `may_reap`, leases are taken to be alive.
-    pub(crate) async fn tables_to_repair(&self, authority: &Authority, may_reap: bool) -> Result<BTreeSet<i64>> {
+    /// The tables that look as if they need [`Self::repair_table`].
+    pub(crate) async fn tables_to_repair(&self, authority: &Authority) -> Result<BTreeSet<i64>> {
         let mut tables = BTreeSet::new();
-        if may_reap {
-            let now = clock::now(&self.database).await?;
-            let lost = self.held_locks().await?.into_iter().filter(|lock| self.why_lost(lock, now).is_some());
-            tables.extend(lost.map(|lock| lock.table_id).filter(|table_id| self.may_keep_up(authority, *table_id)));
+        let now = clock::now(&self.database).await?;
+        for lock in self.held_locks().await?.iter().filter(|lock| self.may_keep_up(authority, lock.table_id)) {
+            tables.extend(self.why_to_reap(&self.database, authority, lock, now).await?.map(|_| lock.table_id));
         }
         let lock_where = |condition: Expr| {
             let of_table =
@@ -49,9 +48,9 @@ impl Store {
     }
 
     /// Ends a lost attempt, dispatches again what no attempt holds, and puts the table in line for a claim.
-    pub(crate) async fn repair_table(&self, authority: &Authority, table_id: i64, may_reap: bool) -> Result<()> {
+    pub(crate) async fn repair_table(&self, authority: &Authority, table_id: i64) -> Result<()> {
         let mut tx = self.lock_table_as(authority, table_id).await?;
-        let lost = self.why_lost(&tx.lock, tx.now).filter(|_| may_reap).map(|why| (tx.lock.process_id, why));
+        let lost = self.why_to_reap(&tx.db, authority, &tx.lock, tx.now).await?.map(|why| (tx.lock.process_id, why));
         if let Some((_, (outcome, message))) = &lost {
             tx.end_attempt(*outcome, message).await?;
         }
@@ -66,6 +65,17 @@ impl Store {
             tx.advance(row, Next::RetryNow, &reason).await?;
         }
         tx.commit().await
+    }
+
+    async fn why_to_reap(
+        &self,
+        database: &impl ConnectionTrait,
+        authority: &Authority,
+        lock: &lock::Model,
+        now: i64,
+    ) -> Result<Option<(Outcome, String)>> {
+        let Some(why) = self.why_lost(lock, now) else { return Ok(None) };
+        Ok((*authority == Authority::Foreground || self.could_workers_renew(database, now).await?).then_some(why))
     }
 
     fn why_lost(&self, lock: &lock::Model, now: i64) -> Option<(Outcome, String)> {

@@ -1,6 +1,6 @@
 //! Filesystem (Hadoop) tables: the head is the highest `metadata/vN.metadata.json`.
 //!
-//! The head is always found by listing. `version-hint.text` can lag or be missing, so it is written but never trusted.
+//! The head is always found by listing. `version-hint.text` can lag or be missing, so it is never trusted alone.
 
 use std::sync::Arc;
 
@@ -14,6 +14,7 @@ use crate::{Error, Place, Result, Table, TableName};
 
 /// In the order in which Java tries them.
 const EXTENSIONS: [&str; 3] = [".metadata.json", ".gz.metadata.json", ".metadata.json.gz"];
+const HINT: &str = "version-hint.text";
 const MAX_NAMESPACE_DEPTH: usize = 8;
 
 pub struct FilesystemCatalog {
@@ -73,6 +74,10 @@ impl FilesystemCatalog {
         })
     }
 
+    async fn is_highest(&self, table: &Table) -> Result<bool> {
+        Ok(self.head_file(&self.folder_of(&table.name).await?).await?.name() == table.metadata_file.name())
+    }
+
     /// Whether `folder` is a table, and its subfolders that may hold more tables.
     async fn explore(&self, folder: &Place) -> Result<(bool, Vec<String>)> {
         let is_table = holds_metadata(&self.storage.children(&folder.join("metadata")).await?.unwrap_or_default());
@@ -86,9 +91,8 @@ impl FilesystemCatalog {
     async fn confirm(&self, base: &Table, written: &Place, written_ms: i64) -> Result<Commit> {
         let head = self.load(&base.name).await?;
         if head.metadata_file == *written {
-            let hint = written.parent().join("version-hint.text");
-            let version = version_of(written.name()).map(|(number, _)| number.to_string()).unwrap_or_default();
-            if let Err(error) = self.storage.replace(&hint, version.into_bytes()).await {
+            let version = number_of(written).to_string().into_bytes();
+            if let Err(error) = self.storage.replace(&written.parent().join(HINT), version).await {
                 tracing::warn!(error = cause_chain(&error), "the version hint lags; readers probe past it");
             }
             return Ok(Commit::Applied);
@@ -139,17 +143,24 @@ impl Catalog for FilesystemCatalog {
         Ok(table)
     }
 
+    /// The next version may be absent only because it was cleaned away, so a probe counts only if the hint agrees.
     async fn is_head(&self, table: &Table) -> Result<bool> {
         let mut files = EXTENSIONS.map(|extension| next_file(table, extension)).to_vec();
         files.push(table.metadata_file.clone());
-        let stats = self.storage.stat(files).await?;
-        Ok(matches!(stats[..], [None, None, None, Some(_)]))
+        if !matches!(self.storage.stat(files).await?[..], [None, None, None, Some(_)]) {
+            return Ok(false);
+        }
+        let hint = self.storage.read_start(&table.metadata_file.parent().join(HINT), 32).await.unwrap_or_default();
+        if hint.trim_ascii() == number_of(&table.metadata_file).to_string().as_bytes() {
+            return Ok(true);
+        }
+        self.is_highest(table).await
     }
 
     async fn commit(&self, base: &Table, removal: &Removal, now_ms: i64) -> Result<Commit> {
         let next = next_metadata(base, removal, now_ms)?;
         let file = next_file(base, next.extension);
-        if self.head_file(&self.folder_of(&base.name).await?).await?.name() != base.metadata_file.name() {
+        if !self.is_highest(base).await? {
             return Ok(Commit::Conflict);
         }
         Ok(match self.storage.create(&file, next.contents).await {
@@ -171,7 +182,10 @@ fn version_of(name: &str) -> Option<(u64, usize)> {
     Some((digits.parse().ok()?, EXTENSIONS.iter().position(|known| *known == extension)?))
 }
 
+fn number_of(file: &Place) -> u64 {
+    version_of(file.name()).map_or(0, |(number, _)| number)
+}
+
 fn next_file(base: &Table, extension: &str) -> Place {
-    let version = version_of(base.metadata_file.name()).map_or(0, |(number, _)| number).saturating_add(1);
-    base.metadata_file.parent().join(&format!("v{version}{extension}"))
+    base.metadata_file.parent().join(&format!("v{}{extension}", number_of(&base.metadata_file).saturating_add(1)))
 }

@@ -74,17 +74,28 @@ impl ManifestRef {
 }
 
 impl ManifestList {
-    /// Fails if the list holds fewer files than the snapshot's summary counts, as one that is cut short does.
-    pub fn check_totals(&self, snapshot: &Snapshot) -> Result<()> {
+    /// False for old v1 tables, whose totals can be checked only once the manifests have been read.
+    pub fn has_counts(&self) -> bool {
+        self.manifests.iter().all(|manifest| manifest.live_count.is_some())
+    }
+
+    /// Fails if the snapshot holds fewer files than its summary records, as it does when its list is cut short.
+    /// `counted` gives the live entries of a manifest for which the list has no count.
+    pub fn check_totals(
+        &self,
+        table: &Table,
+        snapshot: &Snapshot,
+        counted: impl Fn(&Place) -> Option<usize>,
+    ) -> Result<()> {
         let total = |name: &str| snapshot.summary.get(name).and_then(|text| text.parse::<i64>().ok()).unwrap_or(0);
         let recorded = total("total-data-files").saturating_add(total("total-delete-files"));
-        let listed = self.manifests.iter().try_fold(0, |sum: i64, each| Some(sum.saturating_add(each.live_count?)));
-        match (&self.file, listed) {
-            (Some((place, _)), Some(listed)) if listed < recorded => Err(Error::corrupt(
-                place,
+        let count = |manifest: &ManifestRef| manifest.live_count.or_else(|| Some(counted(&manifest.place)? as i64));
+        match self.manifests.iter().try_fold(0, |sum: i64, manifest| Some(sum.saturating_add(count(manifest)?))) {
+            Some(found) if found < recorded => Err(Error::corrupt(
+                self.file.as_ref().map_or(&table.metadata_file, |(place, _)| place),
                 format!(
-                    "it lists {listed} files, but snapshot {} records {recorded} (if the writer's totals are \
-                     known to be wrong, set safety.check-snapshot-totals=false)",
+                    "snapshot {} records {recorded} files, but its manifests hold {found} (if the writer's totals \
+                     are known to be wrong, set safety.check-snapshot-totals=false)",
                     snapshot.snapshot_id
                 ),
             )),

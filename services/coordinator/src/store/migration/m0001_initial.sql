@@ -146,6 +146,7 @@ CREATE TABLE IF NOT EXISTS cluster_node (
     node_id varchar(128) NOT NULL PRIMARY KEY,
     address varchar(256) NOT NULL,
     started_at bigint NOT NULL,
+    steady_at bigint NOT NULL,
     lease_until bigint NOT NULL
 ) {options};
 

@@ -33,12 +33,12 @@ async fn a_bucket_has_one_owner_and_an_old_epoch_is_fenced(bench: &Bench) {
     let lease = bench.start(table).await;
     bench.lapse_leases().await;
     let (deposed, owner) = (bench.own_all("a").await, bench.own_all("b").await);
-    assert!(matches!(bench.store.repair_table(&deposed, table, true).await, Err(Error::BucketLost)));
+    assert!(matches!(bench.store.repair_table(&deposed, table).await, Err(Error::BucketLost)));
     assert!(matches!(bench.store.run_due(&deposed, table, Action::ExpireSnapshots, 1).await, Err(Error::BucketLost)));
     assert_eq!(bench.standing(lease.job_id).await.0, Status::Running);
 
     bench.store.remove_node("b").await.unwrap();
-    assert!(matches!(bench.store.repair_table(&owner, table, true).await, Err(Error::BucketLost)));
+    assert!(matches!(bench.store.repair_table(&owner, table).await, Err(Error::BucketLost)));
 }
 
 async fn many_threads_and_coordinators_never_make_one_id_twice(bench: &Bench) {

@@ -139,12 +139,19 @@ impl Bench {
         Authority::Buckets(leases)
     }
 
-    async fn reconcile(&self, may_reap: bool) {
-        let owner = self.own_all("node").await;
-        for table_id in self.store.tables_to_repair(&owner, may_reap).await.unwrap() {
-            self.store.repair_table(&owner, table_id, may_reap).await.unwrap();
+    /// Unless `is_steady`, the coordinator has just come back from an outage.
+    async fn reconcile(&self, is_steady: bool) {
+        self.store.renew_node("node", "").await.unwrap();
+        self.sql("UPDATE cluster_node SET steady_at = 1").await;
+        if !is_steady {
+            self.sql("UPDATE cluster_node SET lease_until = 1").await;
         }
-        assert_eq!(self.store.tables_to_repair(&owner, may_reap).await.unwrap(), [].into());
+        self.store.renew_node("node", "").await.unwrap();
+        let owner = self.own_all("node").await;
+        for table_id in self.store.tables_to_repair(&owner).await.unwrap() {
+            self.store.repair_table(&owner, table_id).await.unwrap();
+        }
+        assert_eq!(self.store.tables_to_repair(&owner).await.unwrap(), [].into());
     }
 
     async fn lapse_leases(&self) {

@@ -1,0 +1,9 @@
+//! The actions on real tables on disk, with faults and writers injected between their steps.
+#![allow(clippy::unwrap_used)]
+
+mod faults;
+mod histories;
+mod journal;
+mod races;
+mod world;
+mod writer;
