@@ -59,7 +59,7 @@ async fn check_neighbour(job: &Job, table: &Table, neighbour: &Neighbour, dead_t
         // Nobody can unregister a path, so one must not block the catalog that its table has moved to.
         None => same_table || dead_tables.contains(uuid) || other.check_not_a_copy().is_err(),
         Some(config) if config.kind == "filesystem" => {
-            (same_table && job.catalog.is_filesystem()) || other.check_not_a_copy().is_err()
+            (same_table && job.catalog.is_warehouse()) || other.check_not_a_copy().is_err()
         }
         Some(_) => false,
     };
@@ -68,6 +68,12 @@ async fn check_neighbour(job: &Job, table: &Table, neighbour: &Neighbour, dead_t
         || other.outside_folders().iter().any(|folder| folder.is_at_or_below(&table.location));
     if harmless || !overlaps {
         return Ok(());
+    }
+    if same_table && Place::parse(&job.table.table).is_some() {
+        return Err(Error::Refused(format!(
+            "this folder is table {} (UUID {uuid}); name it so, since its catalog's head, settings and pause apply to it",
+            neighbour.label
+        )));
     }
     Err(Error::Refused(format!(
         "this table's location {} overlaps the files of table {} (UUID {uuid}, at {}); move one of the two, \

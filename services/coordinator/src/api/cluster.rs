@@ -35,7 +35,14 @@ impl Api {
     async fn scope(&self, catalog: &str, table: &str) -> Result<Scope> {
         match (given(catalog), given(table)) {
             (None, None) => Ok(Scope::Everything),
-            (Some(catalog), None) => Ok(Scope::Catalog(self.store.catalog(catalog).await?.name)),
+            (Some(catalog), None) => {
+                let scope = Scope::Catalog(catalog.to_owned());
+                // A pause outlasts its catalog's removal.
+                if !self.store.is_paused(&scope).await? {
+                    self.store.catalog(catalog).await?;
+                }
+                Ok(scope)
+            }
             (None, Some(table)) => Ok(Scope::Table(self.recorded_table(table).await?.id())),
             (Some(_), Some(_)) => Err(Error::Invalid("name a catalog or a table, not both".to_owned())),
         }

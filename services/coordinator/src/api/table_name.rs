@@ -60,7 +60,7 @@ impl Api {
     /// A table to work on. One that is not known, or was missing, is looked up in its catalog.
     pub(super) async fn resolve_table(&self, text: &str) -> Result<KnownTable> {
         match parse(text)? {
-            Typed::Path(path) => match self.in_warehouse(&path).await? {
+            Typed::Path(path) => match self.in_warehouse(&path, true).await? {
                 Some(table) => Ok(table),
                 None => self.store.register_path(&path).await?.ok_or_else(|| no_such_table(text)),
             },
@@ -86,7 +86,7 @@ impl Api {
     /// A table that has a row, even if it or its catalog has since gone. Asks no worker.
     pub(super) async fn recorded_table(&self, text: &str) -> Result<KnownTable> {
         let table = match parse(text)? {
-            Typed::Path(path) => match self.in_warehouse(&path).await? {
+            Typed::Path(path) => match self.in_warehouse(&path, false).await? {
                 Some(table) => Some(table),
                 None => self.store.table_at((PATH_CATALOG, "", &path)).await?,
             },
@@ -127,14 +127,26 @@ impl Api {
     }
 
     /// A filesystem catalog's table is the same table by its path: one queue, one history, one pause.
-    async fn in_warehouse(&self, path: &str) -> Result<Option<KnownTable>> {
+    async fn in_warehouse(&self, path: &str, may_look_up: bool) -> Result<Option<KnownTable>> {
         for catalog in self.store.list_catalogs("", None).await?.iter().filter(|catalog| catalog.kind == "filesystem") {
             let Some(below) = path.strip_prefix(&catalog.warehouse).and_then(|rest| rest.strip_prefix('/')) else {
                 continue;
             };
-            let (namespace, name) = below.rsplit_once('/').unwrap_or(("", below));
-            let table = self.store.table_at((&catalog.name, &namespace.replace('/', "."), name)).await?;
-            if let Some(table) = table.filter(|table| !table.state.missing && !namespace.contains('.')) {
+            let (folders, name) = below.rsplit_once('/').unwrap_or(("", below));
+            // Such a name could also mean another folder.
+            if folders.contains('.') {
+                continue;
+            }
+            let address = (catalog.name.as_str(), &*folders.replace('/', "."), name);
+            let present =
+                async || Ok::<_, Error>(self.store.table_at(address).await?.filter(|table| !table.state.missing));
+            if may_look_up && present().await?.is_none() {
+                match self.run_errand(Errand::LookUp, address, Properties::new()).await {
+                    Ok(_) | Err(Error::NotFound(_)) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            if let Some(table) = present().await? {
                 return Ok(Some(table));
             }
         }

@@ -9,7 +9,7 @@ use sea_orm::sea_query::{Condition, Expr, ExprTrait, Func};
 use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, PaginatorTrait, QueryFilter, QueryOrder, QuerySelect};
 
 use super::entity::{catalog, errand, identifier, state};
-use super::{Authority, NewErrand, Scope, Store, clock, errands, from_json, pauses, tables, to_json, upsert};
+use super::{Authority, NewErrand, Store, clock, errands, from_json, tables, to_json, upsert};
 use crate::error::{Error, Result};
 
 impl catalog::Model {
@@ -52,13 +52,13 @@ impl Store {
         Ok(earlier.is_none())
     }
 
+    /// Its pause stays: an operator who changes a catalog removes it and adds it again.
     pub(crate) async fn remove_catalog(&self, name: &str) -> Result<()> {
         let db = self.begin().await?;
         // Errands first: that waits out a discovery's report and refuses its next one.
         errand::Entity::delete_many().filter(errand::Column::CatalogName.eq(name)).exec(&db).await?;
         catalog::Entity::delete_by_id(name).exec(&db).await?;
         tables::mark_missing(&db, table_ids(&db, name, Condition::all()).await?).await?;
-        pauses::lift(&db, &Scope::Catalog(name.to_owned())).await?;
         Ok(db.commit().await?)
     }
 

@@ -9,7 +9,7 @@ use icesweep_proto::v1::process::Status;
 use sea_orm::sea_query::Expr;
 use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QueryOrder};
 
-use super::entity::{identifier, lock, pause, process};
+use super::entity::{lock, pause, process};
 use super::table_tx::{TableTx, has_status};
 use super::{Store, clock, tables, upsert};
 use crate::error::Result;
@@ -25,7 +25,7 @@ impl fmt::Display for Scope {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Scope::Everything => write!(formatter, "cluster"),
-            Scope::Catalog(name) => write!(formatter, "catalog {name}"),
+            Scope::Catalog(name) => write!(formatter, "catalog {}", name.to_ascii_lowercase()),
             Scope::Table(id) => write!(formatter, "table {id}"),
         }
     }
@@ -37,28 +37,30 @@ pub(super) async fn set(database: &impl ConnectionTrait, scope: &Scope, reason: 
     upsert::<pause::Entity>(database, row, (!reason.is_empty()).then_some(pause::Column::Reason)).await
 }
 
-pub(super) async fn lift(database: &impl ConnectionTrait, scope: &Scope) -> Result<()> {
-    Ok(pause::Entity::delete_by_id(scope.to_string()).exec(database).await.map(drop)?)
+/// Describes the pause that covers a table, if one does, and how to lift it.
+pub(super) async fn covering(database: &impl ConnectionTrait, table_id: i64) -> Result<Option<String>> {
+    if pause::Entity::find().one(database).await?.is_none() {
+        return Ok(None);
+    }
+    let table = tables::find(database, table_id).await?;
+    let (catalog, name) = table.map(|table| (table.identifier.catalog_name.clone(), table.name())).unwrap_or_default();
+    let scopes = [
+        (Scope::Everything, "the cluster".to_owned(), String::new()),
+        (Scope::Catalog(catalog.clone()), format!("catalog {catalog}"), format!(" --catalog {catalog}")),
+        (Scope::Table(table_id), "the table".to_owned(), format!(" --table {name}")),
+    ];
+    for (scope, what, flag) in scopes {
+        if let Some(pause) = pause::Entity::find_by_id(scope.to_string()).one(database).await? {
+            let reason = if pause.reason.is_empty() { String::new() } else { format!(" ({})", pause.reason) };
+            return Ok(Some(format!("{what} is paused{reason}; lift that with `icesweep cluster resume{flag}`")));
+        }
+    }
+    Ok(None)
 }
 
 impl TableTx {
-    /// Describes the pause that covers this table, if one does.
     pub(super) async fn pause(&self) -> Result<Option<String>> {
-        if pause::Entity::find().one(&self.db).await?.is_none() {
-            return Ok(None);
-        }
-        let table = identifier::Entity::find_by_id(self.lock.table_id).one(&self.db).await?;
-        let scopes = [
-            Scope::Everything,
-            Scope::Table(self.lock.table_id),
-            Scope::Catalog(table.unwrap_or_default().catalog_name),
-        ];
-        let covering = pause::Entity::find().filter(pause::Column::Scope.is_in(scopes.map(|scope| scope.to_string())));
-        Ok(covering.one(&self.db).await?.map(|pause| {
-            let what = if pause.scope.starts_with("table") { "table" } else { &pause.scope };
-            let reason = if pause.reason.is_empty() { String::new() } else { format!(" ({})", pause.reason) };
-            format!("the {what} is paused{reason}")
-        }))
+        covering(&self.db, self.lock.table_id).await
     }
 }
 
@@ -69,7 +71,7 @@ impl Store {
 
     /// Wakes everything that waits. A claim puts back whatever another pause still covers.
     pub(crate) async fn resume(&self, scope: &Scope) -> Result<()> {
-        lift(&self.database, scope).await?;
+        pause::Entity::delete_by_id(scope.to_string()).exec(&self.database).await?;
         let now = clock::now(&self.database).await?;
         let processes = process::Entity::update_many().col_expr(process::Column::ReadyAt, Expr::val(now));
         processes
@@ -80,6 +82,10 @@ impl Store {
         let locks = lock::Entity::update_many().col_expr(lock::Column::ReadyAt, Expr::val(now));
         locks.filter(lock::Column::ReadyAt.gt(now)).exec(&self.database).await?;
         Ok(())
+    }
+
+    pub(crate) async fn is_paused(&self, scope: &Scope) -> Result<bool> {
+        Ok(pause::Entity::find_by_id(scope.to_string().replace('\0', " ")).one(&self.database).await?.is_some())
     }
 
     pub(super) async fn pauses(&self) -> Result<Vec<Pause>> {

@@ -10,7 +10,7 @@ use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QueryOrder
 use super::entity::{attempt, identifier, lock, process};
 use super::summary::Summary;
 use super::table_tx::{Next, TableTx, has_status, status_of};
-use super::{Parameters, Store, clock, from_json, tables, to_json};
+use super::{Parameters, Store, clock, from_json, pauses, tables, to_json};
 use crate::error::{Error, Result};
 
 pub(crate) struct NewProcess {
@@ -67,7 +67,7 @@ impl Store {
         if new.parameters.deletes()
             && let Some(pause) = tx.pause().await?
         {
-            return Err(Error::Precondition(format!("{pause}; lift the pause with `icesweep cluster resume`")));
+            return Err(Error::Precondition(pause));
         }
         match tx.insert_process(new).await {
             Ok(()) => tx.commit().await.map(|()| new.process_id),
@@ -112,7 +112,13 @@ impl Store {
     }
 
     pub(crate) async fn process(&self, process_id: i64) -> Result<Process> {
-        let mut process = self.describe(vec![self.process_row(process_id).await?]).await?.pop().unwrap_or_default();
+        let row = self.process_row(process_id).await?;
+        let deletes = Parameters::parse(&row).is_ok_and(|parameters| parameters.deletes());
+        let mut process = self.describe(vec![row]).await?.pop().unwrap_or_default();
+        if deletes && process.status() == Status::Pending {
+            let pause = pauses::covering(&self.database, process.table_id).await?;
+            process.progress = pause.map(|stage| Progress { stage, ..Default::default() });
+        }
         let attempts = attempt::Entity::find().filter(attempt::Column::ProcessId.eq(process_id));
         let attempts = attempts.order_by_asc(attempt::Column::Attempt).all(&self.database).await?;
         process.attempts = attempts.into_iter().map(describe_attempt).collect();

@@ -17,7 +17,7 @@ impl Damage {
         let example = self.lost.first().or(self.restored.first()).map(Place::to_string).unwrap_or_default();
         Error::Damage(format!(
             "the table needs {} of the removed files, such as {example}: {} restored from the trash, {} LOST. The \
-             table is paused; check it with `icesweep table verify`, then `icesweep cluster resume --table`",
+             table is paused; check it with `icesweep table verify`, then `icesweep cluster resume --table TABLE`",
             self.restored.len() + self.lost.len(),
             self.restored.len(),
             self.lost.len()

@@ -105,8 +105,8 @@ impl FilesystemCatalog {
 
 #[async_trait]
 impl Catalog for FilesystemCatalog {
-    fn is_filesystem(&self) -> bool {
-        true
+    fn is_warehouse(&self) -> bool {
+        self.warehouse.is_some()
     }
 
     async fn list_tables(&self) -> Result<Vec<Result<TableName>>> {

@@ -37,8 +37,8 @@ pub enum Commit {
 
 #[async_trait]
 pub trait Catalog: Send + Sync {
-    /// True if a table's own folder records its head, so that two such catalogs cannot disagree.
-    fn is_filesystem(&self) -> bool {
+    /// True for a filesystem catalog. A table's own folder records its head, so two of these cannot disagree.
+    fn is_warehouse(&self) -> bool {
         false
     }
 
