@@ -69,7 +69,9 @@ def test_a_paused_catalogs_table_cannot_be_cleaned_by_its_path(way, lake, cli, t
         folder = tmp_path / "link"
     cli("cluster", "pause", "--catalog", "wh")
     with untouched(lake.warehouse):
-        assert "paused" in error_line(cli("run", SWEEP, folder, status=1))
+        line = error_line(cli("run", SWEEP, folder, status=1))
+    # Only a worker can see where a link leads, and it refuses the second name.
+    assert ("this folder is table wh.db.t" if way == "through a symlink" else "paused") in line
 
 
 def test_a_catalogs_pause_outlasts_adding_it_again(lake, cli):
