@@ -98,7 +98,6 @@ impl Store {
             row.trash_until = Some(tx.now.saturating_add(millis(time::duration(contents.trash_retention))));
             row.purge_at = row.trash_until;
         }
-        row.table_id = tx.lock.table_id;
         row.contents = contents.encode_to_vec();
         row.into_active_model().reset_all().update_without_returning(&tx.db).await?;
         link(&tx.db, process.process_id, request.batch_id).await?;
@@ -149,6 +148,17 @@ impl Store {
         let row = batches.filter(batch::Column::BatchId.gt(batch_id)).order_by_asc(batch::Column::BatchId);
         row.one(&self.database).await?.map(|row| Ok((row.batch_id, decode(&row)?))).transpose()
     }
+}
+
+/// Points a table's batches at its present row, so that a renamed table's trash is still purged.
+pub(super) async fn follow_table(
+    database: &impl ConnectionTrait,
+    table_id: i64,
+    uuid: &str,
+    location: &str,
+) -> Result<()> {
+    let batches = batch::Entity::update_many().col_expr(batch::Column::TableId, Expr::val(table_id));
+    Ok(batches.filter(batch::Column::TableKey.eq(table_key(uuid, location))).exec(database).await.map(drop)?)
 }
 
 /// A new attempt plans afresh, so what the last one saved of its plan goes.

@@ -9,7 +9,7 @@ use icesweep_settings::{Action, Settings};
 use sea_orm::sea_query::Expr;
 use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect};
 
-use super::entity::{batch, process, schedule};
+use super::entity::{batch, process, schedule, state};
 use super::table_tx::{ACTIVE, TableTx, has_status};
 use super::{Authority, NewProcess, Parameters, Store, clock, upsert};
 use crate::error::Result;
@@ -82,7 +82,7 @@ impl Store {
         Ok(cleanups.chain(purges.into_iter().map(|table_id| (table_id, Action::PurgeTrash))).collect())
     }
 
-    /// Queues a due action, unless the last one has yet to finish or the table is paused. Says whether it did.
+    /// Queues a due action, unless the last one has yet to finish or the table is paused or missing. Says whether it did.
     pub(crate) async fn run_due(
         &self,
         authority: &Authority,
@@ -94,7 +94,8 @@ impl Store {
         let same_action = (process::Entity::find().filter(has_status(&ACTIVE)))
             .filter(process::Column::TableId.eq(table_id))
             .filter(process::Column::ProcessType.eq(action.process_type()));
-        let is_blocked = same_action.one(&tx.db).await?.is_some() || tx.pause().await?.is_some();
+        let is_missing = state::Entity::find_by_id(table_id).one(&tx.db).await?.is_none_or(|state| state.missing);
+        let is_blocked = is_missing || same_action.one(&tx.db).await?.is_some() || tx.pause().await?.is_some();
         let was_due = match action {
             Action::PurgeTrash => {
                 tx.postpone_purge(if is_blocked { millis(self.timings.lease_ttl) } else { PURGE_RETRY_MS }).await?

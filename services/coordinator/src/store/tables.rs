@@ -12,7 +12,7 @@ use sea_orm::{
 };
 
 use super::entity::{catalog, identifier, place, schedule, state};
-use super::{Store, from_json, schedules, to_json, upsert};
+use super::{Store, from_json, journal, schedules, to_json, upsert};
 use crate::error::Result;
 
 /// The `catalog_name` of tables that are known by their paths. No catalog can have this name.
@@ -61,6 +61,9 @@ impl KnownTable {
             state.location = fit_message(&report.location);
             (state.format_version, state.snapshot_count) = (report.format_version, report.snapshot_count);
             state.settings = to_json(&report.settings);
+            if self.state.missing || (&state.uuid, &state.location) != (&self.state.uuid, &self.state.location) {
+                journal::follow_table(database, self.id(), &report.uuid, &report.location).await?;
+            }
             save_places(database, self.id(), report).await?;
             if let Some(catalog) = source.catalog {
                 let settings = Settings::new(&Properties::new(), &report.settings, &catalog.properties);

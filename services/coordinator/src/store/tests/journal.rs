@@ -1,13 +1,15 @@
 use icesweep_proto::v1::process_file::{Kind, State};
 use icesweep_proto::v1::read_journal_request::Selection;
-use icesweep_proto::v1::{Batch, FileOutcome, JournalRequest, ProcessFile, ReadJournalRequest, SettleRequest};
+use icesweep_proto::v1::{
+    Batch, FileOutcome, JournalRequest, ProcessFile, ReadJournalRequest, SettleRequest, TableReport,
+};
 
 use super::*;
 
 on_every_database!(
     totals_count_each_file_once_across_repeats_and_attempts,
     unsettled_batches_outlive_their_process_and_its_history,
-    trash_keeps_its_history_until_it_is_purged,
+    trash_keeps_its_history_and_follows_a_rename_until_it_is_purged,
     nothing_is_recorded_after_a_cancel_or_by_a_dry_run,
 );
 
@@ -96,7 +98,7 @@ async fn unsettled_batches_outlive_their_process_and_its_history(bench: &Bench) 
     assert_eq!(batches.all(&bench.store.database).await.unwrap(), []);
 }
 
-async fn trash_keeps_its_history_until_it_is_purged(bench: &Bench) {
+async fn trash_keeps_its_history_and_follows_a_rename_until_it_is_purged(bench: &Bench) {
     let table = bench.table("t").await;
     let sweep = bench.start(table).await;
     let batch = bench.store.record_batch(recording(sweep, "/lake/t/.trash")).await.unwrap().batch_id;
@@ -108,6 +110,11 @@ async fn trash_keeps_its_history_until_it_is_purged(bench: &Bench) {
     assert!(bench.store.has_trash(sweep.job_id).await.unwrap());
 
     bench.sql("UPDATE journal_batch SET trash_until = 1, purge_at = 1").await;
+    let table = bench.table("renamed").await;
+    let renamed = bench.start(table).await;
+    let report = TableReport { uuid: "uuid".into(), location: "/lake/t".into(), ..Default::default() };
+    bench.store.open_table(renamed, &report).await.unwrap();
+    bench.succeed(renamed).await;
     let owner = bench.own_all("node").await;
     assert_eq!(bench.store.due(&owner).await.unwrap(), [(table, Action::PurgeTrash)]);
     assert!(bench.store.run_due(&owner, table, Action::PurgeTrash, 7).await.unwrap());
