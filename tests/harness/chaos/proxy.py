@@ -31,6 +31,11 @@ class Frame:
         return self.kind == HEADERS and bool(self.raw[4] & END_STREAM)
 
 
+def forward(to: asyncio.StreamWriter, *frames: Frame) -> None:
+    if not to.is_closing():
+        to.write(b"".join(frame.raw for frame in frames))
+
+
 @dataclass
 class HeldCall:
     """A request that the proxy keeps back. Other calls on its connection, such as heartbeats, overtake it."""
@@ -42,12 +47,12 @@ class HeldCall:
     answer: str | None = None
 
     def send(self) -> None:
-        if self.is_held and not self.coordinator.is_closing():
-            self.coordinator.write(b"".join(frame.raw for frame in self.frames))
+        if self.is_held:
+            forward(self.coordinator, *self.frames)
         self.is_held = False
 
 
-async def frames(reader: asyncio.StreamReader) -> AsyncIterator[Frame]:
+async def read_frames(reader: asyncio.StreamReader) -> AsyncIterator[Frame]:
     while True:
         header = await reader.readexactly(HEADER_BYTES)
         yield Frame(header + await reader.readexactly(int.from_bytes(header[:3])))
@@ -111,7 +116,7 @@ class Proxy:
 
         async def pass_requests() -> None:
             coordinator.write(await requests.readexactly(PREFACE_BYTES))
-            async for frame in frames(requests):
+            async for frame in read_frames(requests):
                 if frame.kind == DATA and self.lose_reply_to is not None and self.lose_reply_to in frame.raw:
                     doomed[frame.stream] = self.lose_reply_to
                 if frame.kind == DATA and frame.stream not in held and (call := self._hold(frame, coordinator)):
@@ -119,17 +124,17 @@ class Proxy:
                 if (call := held.get(frame.stream)) and call.is_held:
                     call.frames.append(frame)
                 else:
-                    coordinator.write(frame.raw)
+                    forward(coordinator, frame)
 
         async def pass_replies() -> None:
-            async for frame in frames(replies):
+            async for frame in read_frames(replies):
                 # A gRPC error is trailers alone; any other reply has a message first.
                 if (frame.kind == DATA or frame.ends_reply) and (call := held.pop(frame.stream, None)):
                     call.answer = "accepted" if frame.kind == DATA else "refused"
                 if frame.kind == DATA and frame.stream in doomed and doomed.pop(frame.stream) == self.lose_reply_to:
                     self.lose_reply_to = None
                     return
-                worker.write(frame.raw)
+                forward(worker, frame)
 
         directions = [asyncio.create_task(pass_requests()), asyncio.create_task(pass_replies())]
         await asyncio.wait(directions, return_when=asyncio.FIRST_COMPLETED)
