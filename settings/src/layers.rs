@@ -168,7 +168,8 @@ pub fn check_catalog_properties(properties: &Properties) -> Result<(), SettingEr
 }
 
 fn find_at(level: Level, name: &str) -> Option<&'static Setting> {
-    let bare = name.trim().strip_prefix(TABLE_DEFAULT_PREFIX).filter(|_| level == Level::Catalog);
+    let name = &name.trim().to_ascii_lowercase();
+    let bare = name.strip_prefix(TABLE_DEFAULT_PREFIX).filter(|_| level == Level::Catalog);
     names::find(bare.unwrap_or(name))
 }
 
@@ -245,7 +246,7 @@ mod tests {
 
     #[test]
     fn a_catalog_gives_defaults_with_or_without_amoros_prefix() {
-        let catalog = [("table.table-expire.enabled", "true"), ("expire-snapshots.interval", "2h")];
+        let catalog = [("Table.table-expire.enabled", "true"), ("expire-snapshots.interval", "2h")];
         assert_eq!(settings(&[], &[], &catalog).schedule(Action::ExpireSnapshots).unwrap(), Some(2 * HOUR));
     }
 

@@ -1,6 +1,7 @@
 """Metadata and manifests in every form that writers give them, and in forms that must stop a job."""
 
 import gzip
+from decimal import Decimal
 
 import pyarrow as pa
 import pytest
@@ -225,3 +226,15 @@ def test_wrong_totals_stop_a_job_until_the_operator_waives_the_check(cli, lake):
     assert_refused(cli, folder, folder, "safety.check-snapshot-totals=false")
     sweep(cli, folder, folder, {"safety.check-snapshot-totals": "false"})
     assert_tidy(head_file(folder))
+
+
+def test_a_wide_decimal_partition_value_is_no_obstacle(cli, lake):
+    schema = pa.schema([("id", pa.int64()), ("amount", pa.decimal128(38, 30))])
+    table = lake.catalog.create_table("db.t", schema)
+    with table.update_spec() as spec:
+        spec.add_identity("amount")
+    table.append(pa.table({"id": [1], "amount": [Decimal(12_345)]}, schema))
+    lake.register(cli)
+
+    sweep(cli, "lake.db.t", local(table.location()))
+    assert list(read_snapshots(table).values()) == [[1]]

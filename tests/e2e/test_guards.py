@@ -318,3 +318,22 @@ def test_a_commit_after_the_last_check_fails_the_job_and_pauses_the_table(retent
     served("table", "verify", "lake.db.t", status=0 if has_trash else 1)
     assert process_id in served("run", SWEEP, "lake.db.t", status=1).stderr
     assert served.json("cluster", "resume", "--table", "lake.db.t")["pauses"] == []
+
+
+@pytest.mark.parametrize("writer", ["icesweep", "another catalog"])
+def test_only_icesweeps_own_unlanded_expiry_lets_the_next_one_commit(lake, cli, writer):
+    table = lake.create()
+    base = table.metadata_location
+    lake.register(cli)
+    if writer == "icesweep":
+        cli.run(EXPIRE, "lake.db.t", settings=EXPIRE_ALL | {"trash.retention": "1d", "snapshot.keep.min-count": "2"})
+        cli("process", "restore", cli.processes()[0]["processId"])
+    else:
+        table.maintenance.expire_snapshots().by_id(table.snapshots()[0].snapshot_id).commit()
+    lake.catalog.drop_table("db.t")
+    table = lake.catalog.register_table("db.t", base)
+
+    summary = cli.run(EXPIRE, "lake.db.t", settings=EXPIRE_ALL)["summary"]
+    assert ("skipped" in summary, len(read_snapshots(table.refresh()))) == (
+        (False, 1) if writer == "icesweep" else (True, 3)
+    )

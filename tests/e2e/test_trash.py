@@ -161,3 +161,14 @@ def test_a_purge_puts_back_a_file_that_a_slow_writer_has_since_committed(table, 
     assert "1 restored from the trash" in cli.run("purge-trash", "lake.db.t", status=1)["failMessage"]
     assert read_snapshots(table)[table.current_snapshot().snapshot_id] == [*range(10, 20), 99]
     assert [pause["table"] for pause in cli.json("cluster", "status")["pauses"]] == ["lake.db.t"]
+
+
+def test_a_renamed_table_can_be_restored(table, lake, cli):
+    orphan = plant_orphan(table)
+    sweep = cli.run(SWEEP, "lake.db.t", settings=WEEK)
+    lake.catalog.rename_table("db.t", "db.renamed")
+    cli("catalog", "sync")
+    assert not orphan.exists()
+
+    assert restore(cli, sweep)["table"] == "lake.db.renamed"
+    assert orphan.exists()

@@ -258,11 +258,16 @@ pub enum ClusterCommand {
 #[derive(Args)]
 pub struct PauseScope {
     /// Only this catalog.
-    #[arg(long, env = "ICESWEEP_CATALOG")]
+    #[arg(long, env = "ICESWEEP_CATALOG", value_parser = not_blank)]
     pub catalog: Option<String>,
     /// Only this table.
-    #[arg(long, env = "ICESWEEP_TABLE")]
+    #[arg(long, env = "ICESWEEP_TABLE", value_parser = not_blank)]
     pub table: Option<String>,
+}
+
+/// An unset shell variable must not widen a resume to the whole cluster.
+fn not_blank(name: &str) -> Result<String, &'static str> {
+    if name.trim().is_empty() { Err("expected a name") } else { Ok(name.to_owned()) }
 }
 
 #[cfg(test)]
@@ -277,6 +282,11 @@ mod tests {
             assert_eq!(flag.get_env().and_then(|name| name.to_str()), Some(expected.as_str()));
         }
         command.get_subcommands().for_each(assert_flags_have_variables);
+    }
+
+    #[test]
+    fn a_blank_scope_is_not_taken_for_the_whole_cluster() {
+        assert!(Arguments::try_parse_from(["icesweep", "cluster", "resume", "--table", " "]).is_err());
     }
 
     #[test]

@@ -32,7 +32,7 @@ pub(crate) async fn run(context: Arc<Context>, mut holdings: Option<watch::Recei
             if authority != Authority::Foreground {
                 report(schedule(&context, &authority).await);
             }
-            if next_trim <= Instant::now() && report(context.store.trim_history(&authority).await) != Some(true) {
+            if next_trim <= Instant::now() && report(tidy(&context, &authority).await) != Some(true) {
                 next_trim = Instant::now() + TRIM_INTERVAL.min(context.store.timings.history_retention / 2);
             }
         }
@@ -64,6 +64,14 @@ async fn schedule(context: &Context, authority: &Authority) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Returns true if there may be more to do.
+async fn tidy(context: &Context, authority: &Authority) -> Result<bool> {
+    if *authority != Authority::Foreground {
+        context.store.cancel_abandoned_runs().await?;
+    }
+    context.store.trim_history(authority).await
 }
 
 fn report<T>(result: Result<T>) -> Option<T> {

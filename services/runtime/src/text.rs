@@ -17,9 +17,14 @@ pub fn printable(text: &str) -> String {
 
 /// The value of a property or URI parameter, as it may be shown.
 pub fn redact_value(name: &str, value: &str) -> String {
+    if is_secret(name) { HIDDEN.to_owned() } else { redact_uri(value) }
+}
+
+fn is_secret(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
-    let words = ["pass", "pwd", "secret", "token", "credential", "key", "auth", "connection-string"];
-    if words.iter().any(|word| name.contains(word)) { HIDDEN.to_owned() } else { redact_uri(value) }
+    ["pass", "pwd", "secret", "token", "credential", "key", "auth", "connection-string"]
+        .iter()
+        .any(|word| name.contains(word))
 }
 
 /// Hides a URI's password and secret parameters. It works on the text, so a malformed URI is hidden too.
@@ -36,8 +41,11 @@ pub fn redact_uri(uri: &str) -> String {
 fn redact_parameters(uri: &str) -> String {
     let Some((start, query)) = uri.split_once('?') else { return uri.to_owned() };
     let parameters = query.split('&').map(|parameter| match parameter.split_once('=') {
-        Some((name, value)) => format!("{name}={}", redact_value(name, value)),
-        None => parameter.to_owned(),
+        // A value that looks like a URI may hold secrets of its own.
+        Some((name, value)) if is_secret(name) || value.contains('?') || value.contains("://") => {
+            format!("{name}={HIDDEN}")
+        }
+        _ => parameter.to_owned(),
     });
     format!("{start}?{}", parameters.collect::<Vec<_>>().join("&"))
 }
@@ -51,6 +59,7 @@ mod tests {
         assert_eq!(redact_uri("postgresql://me:p@ss/w?rd@db:5/x"), "postgresql://me:***@db:5/x");
         assert_eq!(redact_uri("jdbc:mysql://db:3/x?user=me&Password=a@b"), "jdbc:mysql://db:3/x?user=me&Password=***");
         assert_eq!(redact_uri("redis://:hunter2@cache"), "redis://:***@cache");
+        assert_eq!(redact_uri(&"?=".repeat(100_000)), "?=***");
         assert_eq!(redact_value("s3.secret-access-key", "abc"), "***");
         assert_eq!(redact_uri("sqlite:////data/catalog.db"), "sqlite:////data/catalog.db");
     }

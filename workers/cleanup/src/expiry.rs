@@ -4,10 +4,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use icesweep_lake::Table;
 use icesweep_lake::catalog::Commit;
 use icesweep_lake::metadata::{Removal, Snapshot};
-use icesweep_lake::{Place, Table};
-use icesweep_settings::{names, quote};
 
 use crate::delete::Deleter;
 use crate::guards::Guarded;
@@ -62,7 +61,6 @@ pub(crate) async fn run(job: &Job, guarded: &Guarded) -> Result<()> {
 /// The files that only the removed snapshots reach, and the live set of the retained ones.
 pub(crate) async fn plan(job: &Job, guarded: &Guarded, retention: &Retention) -> Result<(Plan, LiveSet)> {
     let table = &guarded.table;
-    let own_folders = own_folders(guarded)?;
     let (doomed, retained): (Vec<&Snapshot>, Vec<&Snapshot>) = table
         .metadata
         .snapshots
@@ -75,7 +73,7 @@ pub(crate) async fn plan(job: &Job, guarded: &Guarded, retention: &Retention) ->
     let mut plan = Plan { removal: retention.removal.clone(), ..Plan::default() };
     let mut seen = HashSet::new();
     let judge = |file: Entry| {
-        let is_outside = !own_folders.iter().any(|folder| file.place.below(folder).is_some());
+        let is_outside = !live.scope.owns(&file.place);
         match live.hold_on(&file.place).or(is_outside.then_some(Hold::Outside)) {
             Some(Hold::Live) => {}
             _ if !seen.insert(file.place.clone()) => {}
@@ -87,33 +85,11 @@ pub(crate) async fn plan(job: &Job, guarded: &Guarded, retention: &Retention) ->
     Ok((plan, live))
 }
 
-/// Where an expiry may delete: the table's location and write paths, and what the operator has allowed.
-fn own_folders(guarded: &Guarded) -> Result<Vec<Place>> {
-    let mut folders = guarded.table.outside_folders();
-    folders.push(guarded.table.location.clone());
-    for path in guarded.settings.list(&names::OUTSIDE_LOCATIONS)? {
-        let not_absolute = || {
-            Error::Refused(format!(
-                "{} has {}, which is not an absolute path",
-                names::OUTSIDE_LOCATIONS.name,
-                quote(&path)
-            ))
-        };
-        folders.push(Place::parse(&path).ok_or_else(not_absolute)?.real());
-    }
-    Ok(folders)
-}
-
 /// A commit would fork the table away from a version that descends from the head, and hide it from later guards.
 pub(crate) fn reason_not_to_commit(guarded: &Guarded) -> Option<String> {
-    let head = &guarded.table.metadata;
-    let known: HashSet<i64> = head.snapshots.iter().map(|snapshot| snapshot.snapshot_id).collect();
-    let is_unlanded_expiry = |version: &Table| {
-        let (snapshots, refs) = (&version.metadata.snapshots, &version.metadata.refs);
-        snapshots.iter().all(|snapshot| known.contains(&snapshot.snapshot_id))
-            && snapshots.len() + refs.len() < head.snapshots.len() + head.refs.len()
-    };
-    let rival = guarded.rivals.iter().find(|rival| rival.descends_from_head && !is_unlanded_expiry(&rival.table))?;
+    // The leftover of our own commit that never landed must not block the next one.
+    let rival =
+        guarded.rivals.iter().find(|rival| rival.descends_from_head && !rival.table.is_written_by_icesweep())?;
     Some(format!(
         "{} descends from this catalog's head, so another catalog may be writing the table; clean it through that \
          catalog, or remove that file if it is left from a failed commit",

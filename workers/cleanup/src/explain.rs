@@ -132,7 +132,7 @@ impl Explanation {
 
     async fn add_metadata(&mut self, job: &Job, guarded: &Guarded) -> Result<()> {
         let mut tally = Tally::default();
-        let stats = job.storage.stat(live::metadata_files(&guarded.table).collect()).await?;
+        let stats = job.storage.stat(live::metadata_files(&guarded.table).await?.into_iter().collect()).await?;
         stats.into_iter().flatten().for_each(|stat| tally.add(stat.size));
         self.add("metadata", "", tally, false);
         Ok(())

@@ -107,7 +107,7 @@ async fn survey(job: &Job, table: &Table, dead_tables: &[String]) -> Result<Vec<
                 if folder.is_at_or_below(&table.location) {
                     refuse_unless_dead(&file, &identity, dead_tables)?;
                 }
-            } else if identity.last_updated_ms > Some(log_start_ms) || table.metadata.metadata_log.is_empty() {
+            } else if identity.last_updated_ms > Some(log_start_ms) {
                 rivals.extend(as_rival(table, &file, &lineage).await?);
             }
         }

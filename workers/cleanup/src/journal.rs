@@ -33,6 +33,9 @@ pub trait Journal: Send + Sync {
 
     async fn settle(&self, batch: BatchId, settlement: Settlement) -> Result<(), JournalError>;
 
+    /// Sends the files of a batch that was recorded without a trash to this one.
+    async fn give_trash(&self, batch: BatchId, trash: &Trash) -> Result<(), JournalError>;
+
     /// Returns once the job may change the table: it holds a lease that it can trust, and nobody has stopped it.
     async fn permit(&self) -> Result<(), JournalError>;
 }

@@ -1,6 +1,6 @@
 //! The live set: every file that must stay. It only grows, so it errs towards keeping.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use icesweep_lake::metadata::Snapshot;
 use icesweep_lake::{Place, Table};
@@ -74,13 +74,15 @@ pub(crate) struct LiveSet {
     named: PathSet,
     /// The bare names of live files outside the table's location.
     outside_names: PathSet,
+    /// Of those, the ones that are in none of its own folders either.
+    foreign_names: PathSet,
     of_rivals: PathSet,
 }
 
 impl LiveSet {
     pub(crate) fn empty(table: &Table, settings: &Settings) -> Result<Self> {
         Ok(LiveSet {
-            scope: Scope::of(table),
+            scope: Scope::of(table, settings)?,
             rigour: if settings.flag(&names::CHECK_TOTALS)? { Rigour::Full } else { Rigour::IgnoreTotals },
             reach: Reach::default(),
             listable: 0,
@@ -88,6 +90,7 @@ impl LiveSet {
             needed: PathSet::default(),
             named: PathSet::default(),
             outside_names: PathSet::default(),
+            foreign_names: PathSet::default(),
             of_rivals: PathSet::default(),
         })
     }
@@ -114,7 +117,7 @@ impl LiveSet {
         snapshots: Vec<&Snapshot>,
         report: &Report,
     ) -> Result<()> {
-        metadata_files(table).for_each(|file| self.add(&file, false));
+        metadata_files(table).await?.iter().for_each(|file| self.add(file, false));
         let mut reach = std::mem::take(&mut self.reach);
         reach
             .walk(table, snapshots, self.rigour, report, |file| self.add(&file.place, file.kind != Kind::Statistics))
@@ -126,7 +129,7 @@ impl LiveSet {
     pub(crate) async fn add_rivals(&mut self, guarded: &Guarded, report: &Report) -> Result<()> {
         let mut reach = self.reach.clone();
         for table in guarded.rivals.iter().map(|rival| &rival.table) {
-            for file in metadata_files(table) {
+            for file in metadata_files(table).await? {
                 self.of_rivals.insert(file.as_str());
             }
             let hold = |file: Entry| _ = self.of_rivals.insert(file.place.as_str());
@@ -140,9 +143,10 @@ impl LiveSet {
     }
 
     pub(crate) fn hold_on(&self, file: &Place) -> Option<Hold> {
+        let namesakes = if file.below(&self.location).is_some() { &self.outside_names } else { &self.foreign_names };
         if self.needs(file) || self.named.contains(file.as_str()) {
             Some(Hold::Live)
-        } else if self.outside_names.contains(file.name()) {
+        } else if namesakes.contains(file.name()) {
             Some(Hold::OtherSpelling)
         } else {
             self.of_rivals.contains(file.as_str()).then_some(Hold::OtherCatalog)
@@ -152,17 +156,24 @@ impl LiveSet {
     fn add(&mut self, file: &Place, is_needed: bool) {
         if file.below(&self.location).is_none() {
             self.outside_names.insert(file.name());
+            if !self.scope.owns(file) {
+                self.foreign_names.insert(file.name());
+            }
         }
         if !is_needed {
             self.named.insert(file.as_str());
-        } else if self.needed.insert(file.as_str()) && self.scope.shows(file) {
-            self.listable += 1;
+        } else if self.needed.insert(file.as_str()) {
+            if self.scope.shows(file) {
+                self.listable += 1;
+            } else if let Some(target) = file.link_target() {
+                // No listing will come upon this link.
+                self.named.insert(target.as_str());
+            }
         }
     }
 }
 
-/// The head, the logged versions and the hint.
-pub(crate) fn metadata_files(table: &Table) -> impl Iterator<Item = Place> {
-    let hint = table.location.join("metadata").real().join("version-hint.text");
-    table.logged_metadata_files().chain([table.metadata_file.clone(), hint])
+/// The head, the logged versions, and what the hint needs.
+pub(crate) async fn metadata_files(table: &Table) -> Result<BTreeSet<Place>> {
+    Ok(table.logged_metadata_files().chain([table.metadata_file.clone()]).chain(table.hint_files().await?).collect())
 }

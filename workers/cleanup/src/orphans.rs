@@ -1,7 +1,5 @@
 //! Finds the files in a table's folders that nothing names. Reads only.
 
-use std::time::Duration;
-
 use futures::TryStreamExt;
 use icesweep_lake::manifest::ManifestRef;
 use icesweep_lake::metadata::is_metadata_name;
@@ -46,13 +44,13 @@ pub(crate) async fn find(job: &Job, guarded: &Guarded, live: &LiveSet) -> Result
         live,
         flink: FlinkHolds::of(&table.metadata, &guarded.settings, job.now_ms)?,
         metadata_folders: table.metadata_folders(),
-        cutoff_ms: job.now_ms.saturating_sub(duration::millis(orphan_age(job, guarded)?)),
+        cutoff_ms: cutoff_ms(job, guarded)?,
         found: Orphans { plan: Plan::default(), scanned: Tally::default() },
         needed_seen: 0,
         link_targets: Vec::new(),
         flink_manifests: Vec::new(),
     };
-    job.report.note_list("folders-left-out", table.outside_folders());
+    job.report.note_list("folders-left-out", &live.scope.left_out);
     job.report.begin("listing files", 0);
     for root in &live.scope.roots {
         let mut chunks = job.storage.walk(root, live.scope.is_hidden.clone());
@@ -70,7 +68,8 @@ pub(crate) async fn find(job: &Job, guarded: &Guarded, live: &LiveSet) -> Result
     Ok(search.found)
 }
 
-pub(crate) fn orphan_age(job: &Job, guarded: &Guarded) -> Result<Duration> {
+/// An orphan must have been written before this time.
+pub(crate) fn cutoff_ms(job: &Job, guarded: &Guarded) -> Result<i64> {
     let asked = guarded.settings.duration(&names::ORPHAN_AGE)?;
     let floor = guarded.settings.duration(&names::ORPHAN_AGE_FLOOR)?;
     job.report.note("orphan-age", duration::format(asked.max(floor)));
@@ -78,7 +77,7 @@ pub(crate) fn orphan_age(job: &Job, guarded: &Guarded) -> Result<Duration> {
         let (asked, name) = (duration::format(asked), names::ORPHAN_AGE_FLOOR.name);
         job.report.note("orphan-age-raised", format!("from {asked} to the floor that {name} sets"));
     }
-    Ok(asked.max(floor))
+    Ok(job.now_ms.saturating_sub(duration::millis(asked.max(floor))))
 }
 
 impl Search<'_> {

@@ -94,6 +94,11 @@ impl Place {
         self == folder || self.below(folder).is_some()
     }
 
+    /// Where a local symlink leads.
+    pub fn link_target(&self) -> Option<Place> {
+        self.local_path()?.is_symlink().then(|| self.real())
+    }
+
     /// Follows symlinks and `..` in as much of a local path as exists.
     pub fn real(&self) -> Place {
         let Some(path) = self.local_path() else { return self.clone() };

@@ -45,13 +45,22 @@ fn write(path: &Path, schema: &Schema, columns: Vec<ArrayRef>, content: DataCont
     let mut writer = ArrowWriter::try_new(File::create_new(path)?, rows.schema(), None)?;
     writer.write(&rows)?;
     writer.close()?;
+    describe(path, content, rows.num_rows() as u64)
+}
+
+/// The entry for a file that has been moved or linked to `path`.
+pub fn at_path(file: &DataFile, path: &Path) -> Result<DataFile> {
+    describe(path, file.content_type(), file.record_count())
+}
+
+fn describe(path: &Path, content: DataContentType, rows: u64) -> Result<DataFile> {
     Ok(DataFileBuilder::default()
         .content(content)
         .file_path(path.to_string_lossy().into_owned())
         .file_format(DataFileFormat::Parquet)
         .partition(Struct::empty())
         .partition_spec_id(0)
-        .record_count(rows.num_rows() as u64)
+        .record_count(rows)
         .file_size_in_bytes(path.metadata()?.len())
         .build()?)
 }

@@ -9,6 +9,7 @@ mod table;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
+pub use files::at_path;
 pub use iceberg::spec::DataFile;
 pub use read::{files_below, read_ids};
 pub use table::{Change, SampleTable};

@@ -27,6 +27,7 @@ pub(crate) enum Stop {
 struct Standing {
     trusted_until: Option<Instant>,
     stop: Option<Stop>,
+    has_acted: bool,
 }
 
 pub(crate) struct Attempt {
@@ -75,13 +76,17 @@ impl Attempt {
         self.standing.borrow().stop
     }
 
-    pub(crate) async fn stopped(&self) {
-        self.until(|standing| standing.stop.is_some()).await;
+    /// Returns when the job must be cut short. One that is paused or cancelled after it began to delete is left to
+    /// end by itself, so that it settles its batch and checks what went.
+    pub(crate) async fn must_end(&self) {
+        let is_urgent = |stop: Stop| matches!(stop, Stop::Shutdown | Stop::Revoked);
+        self.until(|standing| standing.stop.is_some_and(|stop| is_urgent(stop) || !standing.has_acted)).await;
     }
 
     /// Waits until the lease can be trusted. False if the job must stop instead.
     pub(crate) async fn may_act(&self) -> bool {
         self.until(|standing| standing.stop.is_some() || standing.trusted_until > Some(Instant::now())).await;
+        self.standing.send_modify(|standing| standing.has_acted |= standing.stop.is_none());
         self.stop_reason().is_none()
     }
 
@@ -107,6 +112,15 @@ mod tests {
         assert_eq!(attempt.may_act().now_or_never(), None);
         attempt.renew(Instant::now(), TTL * 1_000, Directive::Unspecified);
         assert_eq!(attempt.may_act().now_or_never(), Some(true));
+    }
+
+    #[tokio::test]
+    async fn a_pause_cuts_short_only_a_job_that_has_deleted_nothing() {
+        let (idle, deleting) = (Attempt::new(Lease::default()), Attempt::new(Lease::default()));
+        deleting.renew(Instant::now(), TTL * 1_000, Directive::Unspecified);
+        assert!(deleting.may_act().await);
+        [&idle, &deleting].iter().for_each(|attempt| attempt.stop(Stop::Paused));
+        assert_eq!((idle.must_end().now_or_never(), deleting.must_end().now_or_never()), (Some(()), None));
     }
 
     #[tokio::test]

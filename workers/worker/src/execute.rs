@@ -21,7 +21,7 @@ use crate::journal::RemoteJournal;
 use crate::link::Link;
 use crate::{errands, wire};
 
-/// How long a stopped job gets to settle the batch that it is deleting. After that, the table's next job does.
+/// How long a job that is cut short gets to settle the batch that it is deleting. After that, the table's next job does.
 const STOP_GRACE: Duration = Duration::from_millis(250);
 
 enum End {
@@ -84,7 +84,7 @@ async fn supervise(job: Job, attempt: Arc<Attempt>, link: Link, storage: Arc<dyn
     let thread = tokio::task::spawn_blocking(move || {
         runtime.block_on(async {
             let out_of_grace = async {
-                attempt.stopped().await;
+                attempt.must_end().await;
                 tokio::time::sleep(STOP_GRACE).await;
             };
             tokio::select! {

@@ -5,12 +5,13 @@ use std::sync::atomic::{AtomicI32, Ordering};
 
 use async_trait::async_trait;
 use icesweep_cleanup::Journal;
-use icesweep_cleanup::journal::{Batch, BatchId, JournalError, Neighbour, Selection, Settlement};
+use icesweep_cleanup::journal::{Batch, BatchId, JournalError, Neighbour, Selection, Settlement, Trash};
 use icesweep_lake::Table;
 use icesweep_proto::time;
 use icesweep_proto::v1::read_journal_request::Selection as WireSelection;
 use icesweep_proto::v1::{
-    JournalRequest, OpenTableRequest, ReadJournalRequest, Renewal, ReportTablesRequest, SettleRequest, TableReport,
+    GiveTrashRequest, JournalRequest, OpenTableRequest, ReadJournalRequest, Renewal, ReportTablesRequest,
+    SettleRequest, TableReport,
 };
 use tokio::time::Instant;
 use tonic::{Code, Status};
@@ -127,6 +128,17 @@ impl Journal for RemoteJournal {
         // A stop takes effect at the next permit, so that the job can still check what it has deleted.
         let _ = self.carry_on(sent_at, response.map_err(|status| self.refused(&status))?.renewal);
         Ok(())
+    }
+
+    async fn give_trash(&self, batch_id: BatchId, trash: &Trash) -> Result<(), JournalError> {
+        let request = GiveTrashRequest {
+            lease: Some(self.attempt.lease),
+            batch_id,
+            trash_location: trash.folder.to_string(),
+            trash_retention: Some(trash.retention.into()),
+        };
+        let response = self.link.call(async |mut client| client.give_trash(request.clone()).await).await;
+        response.map(drop).map_err(|status| self.refused(&status))
     }
 
     async fn permit(&self) -> Result<(), JournalError> {

@@ -114,13 +114,15 @@ impl Api {
         Ok(Response::new(process?))
     }
 
+    /// A process to follow up, with the `table_id` that its table has now.
     async fn finished(&self, process_id: i64) -> Result<(Process, Parameters)> {
-        let process = self.store.process(process_id).await?;
+        let mut process = self.store.process(process_id).await?;
         if !process.status().is_finished() {
             return Err(Error::Precondition(format!(
                 "process {process_id} has not finished; wait for it, or cancel it"
             )));
         }
+        process.table_id = self.store.table_of_files(process_id).await?.unwrap_or(process.table_id);
         Ok((process, Parameters::parse(&self.store.process_row(process_id).await?).map_err(Error::Precondition)?))
     }
 

@@ -68,6 +68,11 @@ impl WorkerService for Api {
         Ok(Response::new(SettleResponse { renewal: Some(self.store.settle_batch(request.get_ref()).await?) }))
     }
 
+    async fn give_trash(&self, request: Request<GiveTrashRequest>) -> Reply<GiveTrashResponse> {
+        self.store.give_trash(request.into_inner()).await?;
+        Ok(Response::new(GiveTrashResponse {}))
+    }
+
     async fn report_tables(&self, request: Request<ReportTablesRequest>) -> Reply<ReportTablesResponse> {
         let ReportTablesRequest { lease, tables } = request.into_inner();
         at_most("tables", &tables)?;

@@ -27,9 +27,12 @@ impl catalog::Model {
 }
 
 impl Store {
-    /// Returns false if the very same catalog is already registered.
+    /// Returns true while the catalog has yet to be confirmed by a discovery.
     pub(crate) async fn add_catalog(&self, new: &Catalog) -> Result<bool> {
-        let earlier = self.find_catalog(&new.name).await?;
+        let mut earlier = self.find_catalog(&new.name).await?;
+        if let Some(abandoned) = earlier.take_if(|earlier| !earlier.confirmed && earlier.with_secrets() != *new) {
+            self.remove_catalog(&abandoned.name).await?;
+        }
         if earlier.is_none() {
             let row = catalog::Model {
                 name: new.name.clone(),
@@ -49,7 +52,7 @@ impl Store {
                 stored.name
             )));
         }
-        Ok(earlier.is_none())
+        Ok(!stored.confirmed)
     }
 
     /// Its pause stays: an operator who changes a catalog removes it and adds it again.
@@ -157,6 +160,7 @@ pub(super) async fn finish_discovery(
         tracing::warn!(catalog = name, error, "discovery failed");
     }
     (catalog::Entity::update_many().col_expr(catalog::Column::SyncedAt, Expr::val(now)))
+        .col_expr(catalog::Column::Confirmed, Expr::col(catalog::Column::Confirmed).or(Expr::val(error.is_none())))
         .col_expr(catalog::Column::SyncError, Expr::val(error))
         .filter(catalog::Column::Name.eq(name))
         .exec(database)

@@ -1,5 +1,6 @@
 //! Opens the database and brings its schema up to date. The URL can hold a password, so no error quotes it.
 
+use std::os::unix::fs::OpenOptionsExt;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -41,6 +42,10 @@ async fn sqlite(rest: &str) -> sqlx::Result<DatabaseConnection> {
         .create_if_missing(true)
         .journal_mode(SqliteJournalMode::Wal)
         .busy_timeout(PATIENCE);
+    // It will hold catalogs' secrets. If this fails, the file exists already or opening it will say why.
+    if !rest.contains(":memory:") {
+        let _ = std::fs::File::options().write(true).create_new(true).mode(0o600).open(options.get_filename());
+    }
     // One connection: SQLite has one writer anyway, and a queue here is fairer than its lock.
     let pool_options =
         || PoolOptions::new().max_connections(1).idle_timeout(None).max_lifetime(None).test_before_acquire(false);

@@ -108,6 +108,8 @@ entity!(catalog, "lake_catalog", {
     pub properties: String,
     pub next_sync_at: i64,
     pub synced_at: Option<i64>,
+    /// A discovery has succeeded. Until then, the next catalog of this name replaces it.
+    pub confirmed: bool,
     pub sync_error: Option<String>,
 });
 

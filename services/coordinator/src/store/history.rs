@@ -7,7 +7,7 @@ use icesweep_settings::duration::millis;
 use sea_orm::sea_query::{Expr, ExprTrait};
 use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QuerySelect, QueryTrait};
 
-use super::entity::{attempt, batch, process, process_batch};
+use super::entity::{attempt, batch, bucket, process, process_batch};
 use super::journal::UNSETTLED;
 use super::table_tx::has_status;
 use super::{Authority, Store, clock};
@@ -23,6 +23,11 @@ impl Store {
         self.trim_errands(now).await?;
         self.forget_the_departed(now).await?;
 
+        // A command does not know the retention of a server that has used this database, so it leaves trimming to it.
+        let served = bucket::Entity::find().filter(bucket::Column::Epoch.gt(0));
+        if *authority == Authority::Foreground && served.one(&self.database).await?.is_some() {
+            return Ok(false);
+        }
         let cutoff = || clock::timestamp(&self.database, now - millis(self.timings.history_retention));
         let in_trash =
             batch::Entity::find().select_only().column(batch::Column::BatchId).filter(batch::Column::PurgeAt.gte(0));

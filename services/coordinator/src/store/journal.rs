@@ -4,7 +4,8 @@ use icesweep_proto::time;
 use icesweep_proto::v1::process_file::State;
 use icesweep_proto::v1::read_journal_request::Selection;
 use icesweep_proto::v1::{
-    Batch, Directive, JournalRequest, JournalResponse, ReadJournalRequest, ReadJournalResponse, Renewal, SettleRequest,
+    Batch, Directive, GiveTrashRequest, JournalRequest, JournalResponse, ReadJournalRequest, ReadJournalResponse,
+    Renewal, SettleRequest,
 };
 use icesweep_settings::duration::millis;
 use prost::Message;
@@ -69,10 +70,7 @@ impl Store {
 
     pub(crate) async fn settle_batch(&self, request: &SettleRequest) -> Result<Renewal> {
         let AttemptTx { tx, process, renewal, .. } = self.begin_attempt(request.lease.unwrap_or_default()).await?;
-        let row = batch::Entity::find_by_id(request.batch_id).filter(batch::Column::State.ne(PLAN));
-        let mut row = (row.lock_exclusive().one(&tx.db).await?)
-            .ok_or_else(|| Error::NotFound(format!("there is no batch {} to settle", request.batch_id)))?;
-        let mut contents = decode(&row)?;
+        let (mut row, mut contents) = lock_batch(&tx.db, request.batch_id).await?;
         let mut summary = Summary::of(&process);
         if row.state == RECORDED {
             summary.count_snapshots(request.snapshots_expired);
@@ -98,12 +96,20 @@ impl Store {
             row.trash_until = Some(tx.now.saturating_add(millis(time::duration(contents.trash_retention))));
             row.purge_at = row.trash_until;
         }
-        row.contents = contents.encode_to_vec();
-        row.into_active_model().reset_all().update_without_returning(&tx.db).await?;
-        link(&tx.db, process.process_id, request.batch_id).await?;
+        save_batch(&tx.db, process.process_id, row, &contents).await?;
         tx.update_process(process.process_id, [(process::Column::Summary, Expr::val(summary.to_json()))]).await?;
         tx.commit().await?;
         Ok(renewal)
+    }
+
+    pub(crate) async fn give_trash(&self, request: GiveTrashRequest) -> Result<()> {
+        let AttemptTx { tx, process, .. } = self.begin_attempt(request.lease.unwrap_or_default()).await?;
+        let (row, mut contents) = lock_batch(&tx.db, request.batch_id).await?;
+        if contents.trash_location.is_empty() {
+            (contents.trash_location, contents.trash_retention) = (request.trash_location, request.trash_retention);
+            save_batch(&tx.db, process.process_id, row, &contents).await?;
+        }
+        tx.commit().await
     }
 
     pub(crate) async fn read_journal(&self, request: &ReadJournalRequest) -> Result<ReadJournalResponse> {
@@ -127,6 +133,11 @@ impl Store {
     /// The next of the batches that a process recorded or settled.
     pub(crate) async fn batch_after(&self, process_id: i64, batch_id: i64) -> Result<Option<(i64, Batch)>> {
         self.first_after(batches_of(process_id), batch_id).await
+    }
+
+    /// The row that the table of a process's files has now. A rename gives it another than the process names.
+    pub(crate) async fn table_of_files(&self, process_id: i64) -> Result<Option<i64>> {
+        Ok(batches_of(process_id).select_only().column(batch::Column::TableId).into_tuple().one(&self.database).await?)
     }
 
     /// True if the trash holds, or may hold, files of this process.
@@ -158,7 +169,12 @@ pub(super) async fn follow_table(
     location: &str,
 ) -> Result<()> {
     let batches = batch::Entity::update_many().col_expr(batch::Column::TableId, Expr::val(table_id));
-    Ok(batches.filter(batch::Column::TableKey.eq(table_key(uuid, location))).exec(database).await.map(drop)?)
+    Ok(batches
+        .filter(batch::Column::TableId.ne(table_id))
+        .filter(batch::Column::TableKey.eq(table_key(uuid, location)))
+        .exec(database)
+        .await
+        .map(drop)?)
 }
 
 /// A new attempt plans afresh, so what the last one saved of its plan goes.
@@ -192,6 +208,29 @@ fn batches_of(process_id: i64) -> sea_orm::Select<batch::Entity> {
         .filter(process_batch::Column::ProcessId.eq(process_id))
         .into_query();
     batch::Entity::find().filter(batch::Column::BatchId.in_subquery(linked))
+}
+
+/// Two catalogs can know one table, so its table's lock alone does not guard a batch.
+async fn lock_batch(database: &impl ConnectionTrait, batch_id: i64) -> Result<(batch::Model, Batch)> {
+    let row = batch::Entity::find_by_id(batch_id)
+        .filter(batch::Column::State.ne(PLAN))
+        .lock_exclusive()
+        .one(database)
+        .await?;
+    let row = row.ok_or_else(|| Error::NotFound(format!("there is no batch {batch_id} to delete from")))?;
+    decode(&row).map(|contents| (row, contents))
+}
+
+async fn save_batch(
+    database: &impl ConnectionTrait,
+    process_id: i64,
+    row: batch::Model,
+    contents: &Batch,
+) -> Result<()> {
+    let row = batch::Model { contents: contents.encode_to_vec(), ..row };
+    link(database, process_id, row.batch_id).await?;
+    row.into_active_model().reset_all().update_without_returning(database).await?;
+    Ok(())
 }
 
 async fn link(database: &impl ConnectionTrait, process_id: i64, batch_id: i64) -> Result<()> {

@@ -44,18 +44,36 @@ pub(super) async fn covering(database: &impl ConnectionTrait, table_id: i64) -> 
     }
     let table = tables::find(database, table_id).await?;
     let (catalog, name) = table.map(|table| (table.identifier.catalog_name.clone(), table.name())).unwrap_or_default();
-    let scopes = [
+    let wide = [
         (Scope::Everything, "the cluster".to_owned(), String::new()),
         (Scope::Catalog(catalog.clone()), format!("catalog {catalog}"), format!(" --catalog {catalog}")),
-        (Scope::Table(table_id), "the table".to_owned(), format!(" --table {name}")),
     ];
-    for (scope, what, flag) in scopes {
+    let own = table_scopes(database, table_id)
+        .await?
+        .into_iter()
+        .map(|scope| (scope, "the table".to_owned(), format!(" --table {name}")));
+    for (scope, what, flag) in wide.into_iter().chain(own) {
         if let Some(pause) = pause::Entity::find_by_id(scope.to_string()).one(database).await? {
             let reason = if pause.reason.is_empty() { String::new() } else { format!(" ({})", pause.reason) };
             return Ok(Some(format!("{what} is paused{reason}; lift that with `icesweep cluster resume{flag}`")));
         }
     }
     Ok(None)
+}
+
+/// A table's own scope, and those of paused rows with its UUID and location: a rename does not shed a pause.
+async fn table_scopes(database: &impl ConnectionTrait, table_id: i64) -> Result<Vec<Scope>> {
+    let paused = pause::Entity::find().all(database).await?;
+    let tables = tables::find_many(database, paused.iter().filter_map(table_id_of).chain([table_id])).await?;
+    let own = tables.get(&table_id).map(|table| &table.state).filter(|own| !own.location.is_empty());
+    let same = tables.values().filter(|other| {
+        own.is_some_and(|own| (&own.uuid, &own.location) == (&other.state.uuid, &other.state.location))
+    });
+    Ok(same.map(|table| table.id()).chain([table_id]).map(Scope::Table).collect())
+}
+
+fn table_id_of(row: &pause::Model) -> Option<i64> {
+    row.scope.strip_prefix("table ")?.parse().ok()
 }
 
 impl TableTx {
@@ -71,7 +89,13 @@ impl Store {
 
     /// Wakes everything that waits. A claim puts back whatever another pause still covers.
     pub(crate) async fn resume(&self, scope: &Scope) -> Result<()> {
-        pause::Entity::delete_by_id(scope.to_string()).exec(&self.database).await?;
+        let scopes = match scope {
+            Scope::Table(table_id) => table_scopes(&self.database, *table_id).await?,
+            wide => vec![wide.clone()],
+        };
+        let lifted =
+            pause::Entity::delete_many().filter(pause::Column::Scope.is_in(scopes.iter().map(Scope::to_string)));
+        lifted.exec(&self.database).await?;
         let now = clock::now(&self.database).await?;
         let processes = process::Entity::update_many().col_expr(process::Column::ReadyAt, Expr::val(now));
         processes
@@ -91,7 +115,7 @@ impl Store {
     pub(super) async fn pauses(&self) -> Result<Vec<Pause>> {
         let mut pauses = Vec::new();
         for row in pause::Entity::find().order_by_asc(pause::Column::Scope).all(&self.database).await? {
-            let table = match row.scope.strip_prefix("table ").and_then(|id| id.parse().ok()) {
+            let table = match table_id_of(&row) {
                 Some(id) => {
                     tables::find(&self.database, id).await?.map_or_else(|| id.to_string(), |table| table.name())
                 }

@@ -90,6 +90,21 @@ impl Store {
         }
     }
 
+    /// Cancels the waiting runs of foreground commands that have long been silent. Nobody else may claim them.
+    pub(crate) async fn cancel_abandoned_runs(&self) -> Result<()> {
+        let long_ago = clock::now_expr(&self.database).sub(millis(self.timings.lease_ttl));
+        let waiting = process::Entity::find()
+            .filter(has_status(&[Status::Pending]))
+            .filter(process::Column::ForegroundNode.is_not_null());
+        for row in waiting.filter(Expr::col(process::Column::ReadyAt).lt(long_ago)).all(&self.database).await? {
+            if !self.live_workers().await?.iter().any(|worker| Some(&worker.worker_id) == row.foreground_node.as_ref())
+            {
+                self.cancel(row.process_id).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Clears up after a node, and the worker of the same name, that are known to have ended. No lease is waited out.
     pub(crate) async fn expel(&self, node_id: &str) -> Result<()> {
         let own =

@@ -61,9 +61,7 @@ impl KnownTable {
             state.location = fit_message(&report.location);
             (state.format_version, state.snapshot_count) = (report.format_version, report.snapshot_count);
             state.settings = to_json(&report.settings);
-            if self.state.missing || (&state.uuid, &state.location) != (&self.state.uuid, &self.state.location) {
-                journal::follow_table(database, self.id(), &report.uuid, &report.location).await?;
-            }
+            journal::follow_table(database, self.id(), &report.uuid, &report.location).await?;
             save_places(database, self.id(), report).await?;
             if let Some(catalog) = source.catalog {
                 let settings = Settings::new(&Properties::new(), &report.settings, &catalog.properties);

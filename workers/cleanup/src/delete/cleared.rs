@@ -5,7 +5,7 @@ use icesweep_lake::storage::{FileStat, Transfer};
 
 use crate::error::Failures;
 use crate::journal::{Batch, Entry, Outcome, State};
-use crate::live::LiveSet;
+use crate::live::{Hold, LiveSet};
 use crate::{Job, Result, trash};
 
 /// Files of a recorded batch that may go.
@@ -26,21 +26,28 @@ pub(super) enum Sighting {
 
 /// Clears the candidates that nothing holds, and gives the outcomes of those that stay for good.
 ///
+/// An earlier job may have recorded them under other settings, so all is judged by those of this one.
 /// `live` must cover the catalog's current head. While a commit may still land, an expiry's live files stay unsettled.
 pub(super) fn check(
     batch: &Batch,
     candidates: &[(usize, &Entry, Sighting)],
     live: &LiveSet,
     commit_may_land: bool,
+    orphan_cutoff_ms: Option<i64>,
 ) -> (Cleared, Vec<Outcome>) {
     let (mut files, mut kept) = (Vec::new(), Vec::new());
     for (index, entry, sighting) in candidates {
         let has_changed = matches!(sighting, Sighting::There(stat)
             if entry.kind.is_orphan() && (stat.size, stat.modified_ms) != (entry.size, entry.modified_ms));
+        let is_there = matches!(sighting, Sighting::There(_));
+        let is_young = is_there && entry.kind.is_orphan() && entry.modified_ms >= orphan_cutoff_ms;
+        let is_outside = is_there && !live.scope.owns(&entry.place);
         match live.hold_on(&entry.place) {
             Some(_) if commit_may_land && !entry.kind.is_orphan() => {}
             Some(hold) => kept.push(Outcome::new(*index, State::Kept, hold.name())),
             None if has_changed => kept.push(Outcome::new(*index, State::Kept, "changed")),
+            None if is_young => kept.push(Outcome::new(*index, State::Kept, Hold::Young.name())),
+            None if is_outside => kept.push(Outcome::new(*index, State::Kept, Hold::Outside.name())),
             None => files.push((*index, entry.place.clone(), trash::place_of(batch, entry))),
         }
     }

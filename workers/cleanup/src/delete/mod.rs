@@ -14,7 +14,10 @@ use crate::guards::Guarded;
 use crate::journal::{Batch, BatchId, Entry, Selection, Settlement, State};
 use crate::live::LiveSet;
 use crate::plan::{Plan, SavedPlan};
-use crate::{Error, Job, Report, Result, trash};
+use crate::{Error, Job, Report, Result, orphans, trash};
+
+/// How often to catch up with a table that moves all the time, before going by the latest head that was read.
+const CATCH_UPS: usize = 4;
 
 pub(crate) struct Deleter<'a> {
     job: &'a Job,
@@ -50,7 +53,13 @@ impl<'a> Deleter<'a> {
         live: LiveSet,
         saved: Option<&'a SavedPlan>,
     ) -> Result<Self> {
-        let inherited = job.journal.read(Selection::Unsettled(&guarded.table)).await?;
+        let mut inherited = job.journal.read(Selection::Unsettled(&guarded.table)).await?;
+        if let Some(trash) = trash::for_job(job, guarded)? {
+            for (id, batch) in inherited.iter_mut().filter(|(_, batch)| batch.trash.is_none()) {
+                job.journal.give_trash(*id, &trash).await?;
+                batch.trash = Some(trash.clone());
+            }
+        }
         Ok(Deleter {
             job,
             guarded,
@@ -127,7 +136,7 @@ impl<'a> Deleter<'a> {
                 *sighting = stat.map_or(Sighting::Gone, Sighting::There);
             }
         }
-        self.catch_up().await?;
+        self.get_ready().await?;
         // An earlier attempt's commit was based on a version no newer than the one that this job first saw.
         let commit_may_land = self.head.metadata_file == self.guarded.table.metadata_file;
         let lost: Vec<usize> = (candidates.iter())
@@ -138,7 +147,9 @@ impl<'a> Deleter<'a> {
             return Err(damage::put_back(self.job, id, &mut batch, &lost).await?.into_error());
         }
 
-        let (cleared, mut outcomes) = cleared::check(&batch, &candidates, &self.live, commit_may_land);
+        let has_orphans = candidates.iter().any(|(_, entry, _)| entry.kind.is_orphan());
+        let cutoff_ms = has_orphans.then(|| orphans::cutoff_ms(self.job, self.guarded)).transpose()?;
+        let (cleared, mut outcomes) = cleared::check(&batch, &candidates, &self.live, commit_may_land, cutoff_ms);
         self.job.report.advance(candidates.len());
         outcomes.extend(cleared::remove(self.job, cleared, &mut self.failures).await?);
         let remaining: HashSet<i64> =
@@ -154,11 +165,23 @@ impl<'a> Deleter<'a> {
         Ok(self.job.journal.settle(id, Settlement { outcomes, snapshots_expired, trash_emptied: false }).await?)
     }
 
+    /// The wait for a permit can last as long as an outage, so the head is checked after it.
+    async fn get_ready(&mut self) -> Result<()> {
+        for _ in 0..CATCH_UPS {
+            self.job.journal.permit().await?;
+            if !self.catch_up().await? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     /// Makes `live` cover the catalog's true head, and fails loudly if that head needs a file that has gone.
-    async fn catch_up(&mut self) -> Result<()> {
+    /// Says whether the head had moved.
+    async fn catch_up(&mut self) -> Result<bool> {
         let has_moved = !self.job.catalog.is_head(&self.head).await?;
         if self.live_is_whole && !has_moved {
-            return Ok(());
+            return Ok(false);
         }
         self.live_is_whole = false;
         if has_moved {
@@ -169,12 +192,12 @@ impl<'a> Deleter<'a> {
         damage::check(self.job, &self.head, &self.live, &added, &mut self.done).await?;
         added?;
         self.live_is_whole = true;
-        Ok(())
+        Ok(has_moved)
     }
 
     async fn empty_lapsed_trash(&mut self) -> Result<()> {
         for (id, mut batch) in self.job.journal.read(Selection::LapsedTrash(&self.guarded.table)).await? {
-            self.catch_up().await?;
+            self.get_ready().await?;
             let is_needed = |entry: &Entry| entry.state == State::Trashed && self.live.needs(&entry.place);
             let needed: Vec<usize> =
                 (0..batch.entries.len()).filter(|index| is_needed(&batch.entries[*index])).collect();

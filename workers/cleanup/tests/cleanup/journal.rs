@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use icesweep_cleanup::Journal;
-use icesweep_cleanup::journal::{Batch, BatchId, JournalError, Neighbour, Selection, Settlement, State};
+use icesweep_cleanup::journal::{Batch, BatchId, JournalError, Neighbour, Selection, Settlement, State, Trash};
 use icesweep_lake::{Place, Table};
 
 use crate::faults::{Fault, Hook};
@@ -85,6 +85,10 @@ impl Journal for MemoryJournal {
             settlement.outcomes.iter().for_each(|outcome| row.batch.entries[outcome.index].state = outcome.state);
         })
         .await
+    }
+
+    async fn give_trash(&self, id: BatchId, trash: &Trash) -> Result<(), JournalError> {
+        self.call("record", |record| record.rows[id as usize].batch.trash = Some(trash.clone())).await
     }
 
     async fn permit(&self) -> Result<(), JournalError> {

@@ -5,5 +5,6 @@ mod faults;
 mod histories;
 mod journal;
 mod races;
+mod rules;
 mod world;
 mod writer;

@@ -11,7 +11,7 @@ use crate::faults::Fault;
 use crate::world::World;
 
 /// Three old snapshots that share no data: rows 0 and 1, then 2 and 3, then 4 and 5.
-async fn three_snapshots(world: World) -> (World, [i64; 3]) {
+pub async fn three_snapshots(world: World) -> (World, [i64; 3]) {
     let mut ids = [0; 3];
     for (id, first) in ids.iter_mut().zip([0, 2, 4]) {
         *id = world.writer.lock().await.table.overwrite(first..first + 2).await.unwrap();
@@ -20,7 +20,7 @@ async fn three_snapshots(world: World) -> (World, [i64; 3]) {
 }
 
 /// Runs `meanwhile` at the first step of this name, and gives that step the fault that it returns.
-async fn run_with_one<F>(
+pub async fn run_with_one<F>(
     world: &World,
     action: Action,
     name: &'static str,
@@ -118,6 +118,14 @@ async fn an_old_file_committed_between_the_listing_and_the_deletes_stays() {
     run_with_one(&world, CleanOrphanFiles, "record", move |world| commit_file(world, late.clone())).await.unwrap();
     assert_eq!(current_rows(&world).await, [4, 5, 6, 7]);
     world.assert_no_garbage().await;
+}
+
+#[tokio::test]
+async fn an_old_file_committed_while_the_job_waits_for_its_lease_stays() {
+    let (world, _) = three_snapshots(World::new(0)).await;
+    let late = world.writer.lock().await.table.write_rows(6..8).unwrap();
+    run_with_one(&world, CleanOrphanFiles, "permit", move |world| commit_file(world, late.clone())).await.unwrap();
+    assert_eq!(current_rows(&world).await, [4, 5, 6, 7]);
 }
 
 #[tokio::test]

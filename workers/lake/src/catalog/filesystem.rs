@@ -150,8 +150,7 @@ impl Catalog for FilesystemCatalog {
         if !matches!(self.storage.stat(files).await?[..], [None, None, None, Some(_)]) {
             return Ok(false);
         }
-        let hint = self.storage.read_start(&table.metadata_file.parent().join(HINT), 32).await.unwrap_or_default();
-        if hint.trim_ascii() == number_of(&table.metadata_file).to_string().as_bytes() {
+        if hinted_version(table).await? == Some(number_of(&table.metadata_file)) {
             return Ok(true);
         }
         self.is_highest(table).await
@@ -168,6 +167,28 @@ impl Catalog for FilesystemCatalog {
             Ok(false) => Commit::Conflict,
             Err(error) => Commit::Unknown(error),
         })
+    }
+}
+
+impl Table {
+    /// The hint, and the versions through which Java walks from a lagging hint to the head. They need not exist.
+    pub async fn hint_files(&self) -> Result<Vec<Place>> {
+        const LONGEST_WALK: usize = 100_000;
+        let (folder, head) = (self.location.join("metadata").real(), number_of(&self.metadata_file));
+        let start = if head > 0 { hinted_version(self).await?.unwrap_or(head) } else { head };
+        let names = (start..head)
+            .take(LONGEST_WALK)
+            .flat_map(|number| EXTENSIONS.map(|extension| format!("v{number}{extension}")));
+        Ok(names.chain([HINT.to_owned()]).map(|name| folder.join(&name)).collect())
+    }
+}
+
+/// `None` if the hint is missing or is no number.
+async fn hinted_version(table: &Table) -> Result<Option<u64>> {
+    match table.storage.read_start(&table.metadata_file.parent().join(HINT), 32).await {
+        Ok(hint) => Ok(str::from_utf8(hint.trim_ascii()).ok().and_then(|text| text.parse().ok())),
+        Err(error) if error.may_pass() => Err(error),
+        Err(_) => Ok(None),
     }
 }
 

@@ -13,6 +13,8 @@ use crate::storage::Storage;
 use crate::{Error, Place, Result, Table, TableName};
 
 const TABLES: &str = "iceberg_tables";
+/// Starts the UUID in the name of each metadata file that icesweep writes. Other tools parse the rest of the name.
+const MARK: &str = "1ce5eeb0";
 
 pub(super) struct SqlCatalog {
     name: String,
@@ -107,8 +109,7 @@ impl Catalog for SqlCatalog {
         let next = next_metadata(base, removal, now_ms)?;
         let base_version = base.metadata_file.name().split('-').next().and_then(|digits| digits.parse::<u64>().ok());
         let version = base_version.map_or(0, |version| version.saturating_add(1));
-        let pointer =
-            format!("{}/{version:05}-{}{}", base.metadata_folder_spelling(), uuid::Uuid::new_v4(), next.extension);
+        let pointer = format!("{}/{version:05}-{}{}", base.metadata_folder_spelling(), marked_uuid(), next.extension);
         let file = base.locate(&pointer)?;
         if !self.storage.create(&file, next.contents).await? {
             return Ok(Commit::Conflict);
@@ -129,6 +130,16 @@ impl Catalog for SqlCatalog {
             Err(cause) => Commit::Unknown(self.failed("commit to")(cause)),
         })
     }
+}
+
+impl Table {
+    pub fn is_written_by_icesweep(&self) -> bool {
+        self.metadata_file.name().split('-').nth(1) == Some(MARK)
+    }
+}
+
+fn marked_uuid() -> String {
+    format!("{MARK}{}", &uuid::Uuid::new_v4().to_string()[MARK.len()..])
 }
 
 /// Schema version 0 has no `iceberg_type`, and in version 1 a null means a table.

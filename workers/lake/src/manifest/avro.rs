@@ -37,8 +37,9 @@ enum Step {
 
 pub(super) fn read<R: Record>(contents: &[u8], mut each: impl FnMut(R) -> Result<(), String>) -> Result<(), String> {
     let mut container = Container::open(contents)?;
-    let schema = container.schema.parse::<Schema>().map_err(|problem| problem.to_string())?;
-    let fields: Value = serde_json::from_str(container.schema).map_err(|problem| problem.to_string())?;
+    let mut fields: Value = serde_json::from_str(container.schema).map_err(|problem| problem.to_string())?;
+    drop_logical_types(&mut fields);
+    let schema = fields.to_string().parse::<Schema>().map_err(|problem| problem.to_string())?;
     let root = Step::Enter(plan(&fields, R::WANTED));
     while let Some((count, block)) = container.next_block()? {
         let mut config = DeserializerConfig::new(&schema);
@@ -56,6 +57,18 @@ pub(super) fn read<R: Record>(contents: &[u8], mut each: impl FnMut(R) -> Result
         }
     }
     Ok(())
+}
+
+/// The decoder converts even a value that it skips, and a wide decimal does not fit its type.
+fn drop_logical_types(schema: &mut Value) {
+    match schema {
+        Value::Object(members) => {
+            members.remove("logicalType");
+            members.values_mut().for_each(drop_logical_types);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_logical_types),
+        _ => {}
+    }
 }
 
 fn plan(schema: &Value, wanted: &[Wanted]) -> Vec<Step> {

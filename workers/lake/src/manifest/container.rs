@@ -11,6 +11,9 @@ const SYNC_BYTES: usize = 16;
 /// PyIceberg writes a whole manifest as one block.
 const MAX_BLOCK_BYTES: usize = 1 << 30;
 
+/// A number of records, and their bytes.
+type Block<'a> = (u64, Cow<'a, [u8]>);
+
 pub(super) struct Container<'a> {
     pub schema: &'a str,
     codec: &'a [u8],
@@ -44,8 +47,7 @@ impl<'a> Container<'a> {
         }
     }
 
-    /// The number of records in the next block, and their bytes.
-    pub(super) fn next_block(&mut self) -> Result<Option<(u64, Cow<'a, [u8]>)>, String> {
+    pub(super) fn next_block(&mut self) -> Result<Option<Block<'a>>, String> {
         if self.rest.is_empty() {
             return Ok(None);
         }

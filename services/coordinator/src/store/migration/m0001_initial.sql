@@ -27,7 +27,9 @@ CREATE TABLE IF NOT EXISTS table_process (
     ready_at bigint NOT NULL DEFAULT 0,
     scheduled boolean NOT NULL DEFAULT FALSE,
     request_id varchar(128) UNIQUE,
-    foreground_node varchar(128)
+    foreground_node varchar(128),
+    -- Plain SQL writes here too, and a row that cannot be read would block its queue.
+    CONSTRAINT table_process_is_readable CHECK (retry_number BETWEEN 0 AND 1000000 AND {readable process})
 ) {options};
 CREATE INDEX table_process_by_table ON table_process (table_id, create_time, process_id);
 CREATE INDEX table_process_by_time ON table_process (create_time, process_id);
@@ -92,6 +94,7 @@ CREATE TABLE IF NOT EXISTS lake_catalog (
     properties {text} NOT NULL,
     next_sync_at bigint NOT NULL,
     synced_at bigint,
+    confirmed boolean NOT NULL,
     sync_error {text}
 ) {options};
 

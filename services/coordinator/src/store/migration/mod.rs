@@ -20,14 +20,18 @@ impl MigrationName for Initial {
 }
 
 /// SQLite keeps times as text and compares them as text, so a row from plain SQL is brought into one format.
-const SQLITE_TIME_TRIGGER: &str = "
-    CREATE TRIGGER table_process_times AFTER INSERT ON table_process BEGIN
-        UPDATE table_process SET
-            create_time = coalesce(strftime('%Y-%m-%d %H:%M:%f', NEW.create_time, 'auto'), strftime('%Y-%m-%d %H:%M:%f')),
-            finish_time = strftime('%Y-%m-%d %H:%M:%f', NEW.finish_time, 'auto')
-        WHERE process_id = NEW.process_id
-            AND (NEW.finish_time IS NOT NULL OR NEW.create_time IS NOT strftime('%Y-%m-%d %H:%M:%f', NEW.create_time));
-    END";
+fn sqlite_time_trigger(name: &str, event: &str) -> String {
+    let tidy = |column: &str| format!("strftime('%Y-%m-%d %H:%M:%f', NEW.{column}, 'auto')");
+    let (created, finished) = (tidy("create_time"), tidy("finish_time"));
+    format!(
+        "CREATE TRIGGER {name} AFTER {event} ON table_process
+         WHEN NEW.create_time IS NOT {created} OR NEW.finish_time IS NOT {finished} BEGIN
+             UPDATE table_process
+             SET create_time = coalesce({created}, strftime('%Y-%m-%d %H:%M:%f')), finish_time = {finished}
+             WHERE process_id = NEW.process_id;
+         END"
+    )
+}
 
 #[async_trait::async_trait]
 impl MigrationTrait for Initial {
@@ -38,14 +42,30 @@ impl MigrationTrait for Initial {
         }
         run_script(manager, include_str!("m0001_initial.sql")).await?;
         if manager.get_database_backend() == DbBackend::Sqlite {
-            manager.get_connection().execute_unprepared(SQLITE_TIME_TRIGGER).await?;
+            for (name, event) in
+                [("tidy_new_times", "INSERT"), ("tidy_changed_times", "UPDATE OF create_time, finish_time")]
+            {
+                manager.get_connection().execute_unprepared(&sqlite_time_trigger(name, event)).await?;
+            }
         }
         Ok(())
     }
 }
 
 /// Each word with its spelling in SQLite, PostgreSQL and MySQL.
-const WORDS: [(&str, [&str; 3]); 7] = [
+const WORDS: [(&str, [&str; 3]); 8] = [
+    (
+        "{readable process}",
+        [
+            "typeof(process_id) = 'integer' AND typeof(table_id) = 'integer' AND typeof(retry_number) = 'integer'
+                AND typeof(ready_at) = 'integer' AND scheduled IN (0, 1)
+                AND 'blob' NOT IN (typeof(status), typeof(process_type), typeof(external_process_identifier),
+                    typeof(fail_message), typeof(process_parameters), typeof(summary), typeof(request_id))",
+            "create_time BETWEEN '1970-01-01Z' AND '9999-12-31Z'
+                AND (finish_time IS NULL OR finish_time BETWEEN '1970-01-01Z' AND '9999-12-31Z')",
+            "YEAR(create_time) > 0 AND (finish_time IS NULL OR YEAR(finish_time) > 0)",
+        ],
+    ),
     (
         "{serial key}",
         ["integer PRIMARY KEY AUTOINCREMENT", "bigserial PRIMARY KEY", "bigint AUTO_INCREMENT PRIMARY KEY"],
@@ -65,7 +85,7 @@ async fn run_script(manager: &SchemaManager<'_>, script: &str) -> Result<(), DbE
         DbBackend::Postgres => 1,
         _ => 2,
     };
-    let script = script.lines().filter(|line| !line.starts_with("--")).collect::<Vec<_>>().join("\n");
+    let script = script.lines().filter(|line| !line.trim_start().starts_with("--")).collect::<Vec<_>>().join("\n");
     let script = WORDS.iter().fold(script, |script, (word, spellings)| script.replace(word, spellings[dialect]));
     for statement in script.split(';').map(str::trim).filter(|statement| !statement.is_empty()) {
         let words: Vec<&str> = statement.split_whitespace().take(5).collect();

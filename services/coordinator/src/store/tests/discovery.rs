@@ -2,7 +2,7 @@ use icesweep_proto::v1::{Catalog, Errand, TableReport};
 
 use super::*;
 use crate::error::Error;
-use crate::store::{NewErrand, schedules};
+use crate::store::{NewErrand, Scope, schedules};
 
 on_every_database!(
     only_a_whole_discovery_shows_that_a_table_has_gone,
@@ -10,6 +10,8 @@ on_every_database!(
     neighbours_are_those_at_above_or_below_a_location,
     a_lost_errand_is_claimed_again_and_its_first_worker_refused,
     a_catalogs_secrets_reach_only_its_jobs,
+    only_a_catalog_that_has_been_discovered_keeps_its_name,
+    a_pause_follows_a_renamed_table,
 );
 
 fn catalog() -> Catalog {
@@ -125,6 +127,25 @@ async fn a_catalogs_secrets_reach_only_its_jobs(bench: &Bench) {
     assert_eq!(begin_discovery(bench).await.source.unwrap().catalog, Some(catalog()));
     let shown = bench.store.describe_catalog(bench.store.catalog(" lake").await.unwrap()).await.unwrap();
     assert!(!format!("{shown:?}").contains("hunter2"));
-    let other = Catalog { name: "LAKE".into(), ..catalog() };
-    assert!(matches!(bench.store.add_catalog(&other).await, Err(Error::AlreadyExists(_))));
+}
+
+async fn only_a_catalog_that_has_been_discovered_keeps_its_name(bench: &Bench) {
+    let mistyped = Catalog { uri: "postgres://wrong".into(), ..catalog() };
+    assert!(bench.store.add_catalog(&mistyped).await.unwrap());
+    discover(bench, &[], Outcome::Succeeded).await;
+    assert!(!bench.store.add_catalog(&catalog()).await.unwrap());
+    assert!(matches!(
+        bench.store.add_catalog(&Catalog { name: "LAKE".into(), ..mistyped }).await,
+        Err(Error::AlreadyExists(_))
+    ));
+}
+
+async fn a_pause_follows_a_renamed_table(bench: &Bench) {
+    let old = discover(bench, &[report("old", "/w/t", &[])], Outcome::Succeeded).await[0];
+    bench.store.pause(&Scope::Table(old), "").await.unwrap();
+    let ids = discover(bench, &[report("new", "/w/t", &[]), report("other", "/w/u", &[])], Outcome::Succeeded).await;
+    assert!(matches!(bench.store.submit(&bench.new_process(ids[0]).await).await, Err(Error::Precondition(_))));
+    bench.submit(ids[1]).await;
+    bench.store.resume(&Scope::Table(ids[0])).await.unwrap();
+    bench.submit(ids[0]).await;
 }

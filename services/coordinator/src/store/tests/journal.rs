@@ -1,7 +1,7 @@
 use icesweep_proto::v1::process_file::{Kind, State};
 use icesweep_proto::v1::read_journal_request::Selection;
 use icesweep_proto::v1::{
-    Batch, FileOutcome, JournalRequest, ProcessFile, ReadJournalRequest, SettleRequest, TableReport,
+    Batch, FileOutcome, GiveTrashRequest, JournalRequest, ProcessFile, ReadJournalRequest, SettleRequest, TableReport,
 };
 
 use super::*;
@@ -88,7 +88,18 @@ async fn unsettled_batches_outlive_their_process_and_its_history(bench: &Bench) 
     let next = bench.start(table).await;
     assert_eq!(first_batch(bench, next, Selection::Unsettled, "a namesake").await, 0);
     assert_eq!(first_batch(bench, next, Selection::Unsettled, "uuid").await, batch);
+    for folder in ["/first", "/second"] {
+        let gift = GiveTrashRequest {
+            lease: Some(next),
+            batch_id: batch,
+            trash_location: folder.into(),
+            trash_retention: None,
+        };
+        bench.store.give_trash(gift).await.unwrap();
+    }
+    assert_eq!(bench.store.batch_after(next.job_id, 0).await.unwrap().unwrap().1.trash_location, "/first");
     settle(bench, next, batch, [State::Deleted, State::Kept]).await;
+    settle(bench, next, batch, [State::Purged; 2]).await;
     assert_eq!(totals(bench, next, ["files-deleted", "files-spared"]).await, [1, 1]);
     assert!(bench.store.batch_after(next.job_id, 0).await.unwrap().is_some());
 

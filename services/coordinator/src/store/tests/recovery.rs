@@ -9,6 +9,8 @@ on_every_database!(
     no_lease_is_reaped_just_after_an_outage,
     an_attempt_that_beats_but_stalls_is_ended,
     rows_from_plain_sql_run_or_fail_alone,
+    a_row_that_could_not_be_read_is_refused_or_mended,
+    a_vanished_commands_job_is_cancelled,
     a_dismissed_worker_costs_no_retry,
     only_finished_history_is_trimmed,
 );
@@ -109,6 +111,43 @@ async fn rows_from_plain_sql_run_or_fail_alone(bench: &Bench) {
     }
 }
 
+async fn a_row_that_could_not_be_read_is_refused_or_mended(bench: &Bench) {
+    let table = bench.table("t").await;
+    let oddities = [
+        ("create_time", "'infinity'"),
+        ("create_time", "'0000-00-00 00:00:00'"),
+        ("create_time", "1700000000"),
+        ("finish_time", "'soon'"),
+        ("retry_number", "''"),
+        ("retry_number", "2147483647"),
+        ("summary", "X'ff'"),
+    ];
+    for (id, (column, value)) in (1..).zip(oddities) {
+        let insert = format!(
+            "INSERT INTO table_process (process_id, table_id, status, process_type, {column})
+             VALUES ({id}, {table}, 'RUNNING', 'EXPIRE-SNAPSHOTS', {value})"
+        );
+        let was_accepted = bench.store.database.execute_unprepared(&insert).await.is_ok();
+        assert_eq!(
+            bench.store.process(id).await.map(drop).map_err(|error| matches!(error, Error::NotFound(_))),
+            was_accepted.then_some(()).ok_or(true)
+        );
+    }
+    bench.reconcile(true).await;
+}
+
+async fn a_vanished_commands_job_is_cancelled(bench: &Bench) {
+    let own = NewProcess { foreground_node: Some("cli".into()), ..bench.new_process(bench.table("t").await).await };
+    bench.store.submit(&own).await.unwrap();
+    bench.sql("UPDATE table_process SET ready_at = 1").await;
+    bench.store.touch_worker("cli", 1).await.unwrap();
+    bench.store.cancel_abandoned_runs().await.unwrap();
+    assert_eq!(bench.standing(own.process_id).await.0, Status::Pending);
+    bench.sql("UPDATE cluster_worker SET heartbeat_at = 1").await;
+    bench.store.cancel_abandoned_runs().await.unwrap();
+    assert_eq!(bench.standing(own.process_id).await.0, Status::Canceled);
+}
+
 async fn a_dismissed_worker_costs_no_retry(bench: &Bench) {
     let lease = bench.start(bench.table("t").await).await;
     bench.store.dismiss_worker("worker", "shut down").await.unwrap();
@@ -122,6 +161,10 @@ async fn only_finished_history_is_trimmed(bench: &Bench) {
     bench.succeed(finished).await;
     bench.store.trim_history(&bench.own_all("node").await).await.unwrap();
     assert_eq!(bench.standing(finished.job_id).await.0, Status::Success);
+
+    bench.sql("UPDATE table_process SET create_time = '2020-01-01 00:00:00', finish_time = NULL").await;
+    bench.store.trim_history(&Authority::Foreground).await.unwrap();
+    assert!(bench.store.process(finished.job_id).await.is_ok(), "a command overruled a server's retention");
 
     let (running, waiting) = (bench.start(table).await.job_id, bench.submit(table).await);
     bench.trim_everything().await;
