@@ -121,3 +121,27 @@ pub(crate) async fn say_goodbye(client: &redis::Client, node_id: &str) {
     };
     let _ = timeout(Duration::from_millis(250), goodbye).await;
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// No poll runs here, so only Redis can end these waits.
+    #[tokio::test]
+    #[ignore = "needs a Redis server"]
+    async fn a_wake_reaches_another_coordinator_over_redis() {
+        let client = redis::Client::open(std::env::var("TEST_REDIS_URL").unwrap()).unwrap();
+        let (here, there) = (Wakes::default(), Wakes::default());
+        let mut listeners = TOPICS.map(|(topic, _)| there.listen(topic));
+        tokio::spawn(there.clone().relay(client.clone(), "there".into()));
+        // A relay wakes its own node once it has subscribed.
+        for Listener(wakes) in &mut listeners {
+            wakes.changed().await.unwrap();
+        }
+
+        tokio::spawn(here.relay(client, "here".into()));
+        for Listener(wakes) in &mut listeners {
+            timeout(Duration::from_secs(120), wakes.changed()).await.unwrap().unwrap();
+        }
+    }
+}

@@ -15,6 +15,8 @@ use crate::error::Result;
 
 /// How soon a paused process is looked at again. A resume does not wait for this.
 const PAUSE_RECHECK_MS: i64 = 60_000;
+/// How many ready tables one claim tries, while rival claims take the others.
+const CANDIDATES: u64 = 32;
 /// How many rows that cannot run one claim deals with before it answers.
 const MAX_DUDS: usize = 200;
 
@@ -85,14 +87,22 @@ impl Store {
             }
         };
         // Most polls find nothing, and need no transaction to do so.
-        if ready.clone().one(&self.database).await?.is_none() {
+        let candidates = ready.clone().select_only().column(lock::Column::TableId).limit(CANDIDATES);
+        let candidates: Vec<i64> = candidates.into_tuple().all(&self.database).await?;
+        if candidates.is_empty() {
             return Ok(None);
         }
         let db = self.begin().await?;
-        match ready.lock_with_behavior(LockType::Update, LockBehavior::SkipLocked).one(&db).await? {
-            Some(lock) => self.with_lock(db, lock).await.map(Some),
-            None => Ok(None),
+        // One by one: MySQL may lock every row that an ordered query looks at, and rival claims would skip them all.
+        for table_id in candidates {
+            let candidate = ready.clone().filter(lock::Column::TableId.eq(table_id));
+            if let Some(lock) =
+                candidate.lock_with_behavior(LockType::Update, LockBehavior::SkipLocked).one(&db).await?
+            {
+                return self.with_lock(db, lock).await.map(Some);
+            }
         }
+        Ok(None)
     }
 
     /// Starts the table's first waiting process, unless it must wait longer or can never run.

@@ -23,7 +23,7 @@ use super::migration::Migrator;
 const DEFAULT_BUCKETS: u32 = 16;
 const SERVER_CONNECTIONS: u32 = 10;
 const PATIENCE: Duration = Duration::from_secs(10);
-const MYSQL_MIGRATION_LOCK: &str = "md5(concat('icesweep.migration.', database()))";
+const MYSQL_MIGRATION_LOCK: &str = "left(concat('icesweep.', database()), 64)";
 
 /// The server ends a transaction that is idle for `idle_limit`, so that a frozen coordinator cannot hold a lock.
 pub(super) async fn connect(url: &str, idle_limit: Duration) -> anyhow::Result<DatabaseConnection> {

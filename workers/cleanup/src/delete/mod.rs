@@ -116,6 +116,10 @@ impl<'a> Deleter<'a> {
             }
         }
         outcome?;
+        if self.head.metadata_file != self.guarded.table.metadata_file {
+            // Only so that lists show the table as it now is. The work is done, whatever the answer.
+            let _ = self.job.journal.open_table(&self.head).await;
+        }
         if self.saved.is_none() {
             self.empty_lapsed_trash().await?;
         }

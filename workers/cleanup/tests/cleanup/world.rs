@@ -133,7 +133,7 @@ impl World {
         let record = self.record.lock().unwrap();
         assert!(!record.rows.iter().any(|row| row.is_open()));
         let gone = record.files_in(|state| matches!(state, State::Deleted | State::Purged));
-        assert_eq!(gone.iter().collect::<BTreeSet<_>>().len(), gone.len(), "a file was counted twice");
+        assert_eq!(gone.iter().collect::<BTreeSet<_>>().len(), gone.len(), "a file was counted twice: {gone:?}");
     }
 
     /// Read by the `iceberg` crate.

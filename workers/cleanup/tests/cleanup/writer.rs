@@ -50,11 +50,10 @@ impl Writer {
                 self.refs.insert(name, any);
             }
             (8, _) => drop(self.table.add_statistics(any).unwrap()),
-            (9, _) => drop(
-                self.table
-                    .plant(&format!("{}/{any}/orphan", ["data", "metadata"].choose(&mut self.random).unwrap()), 5)
-                    .unwrap(),
-            ),
+            (9, _) => {
+                let folder = ["data", "metadata"].choose(&mut self.random).unwrap();
+                self.table.plant(&format!("{folder}/part/orphan{}", self.random.random::<u64>()), 5).unwrap();
+            }
             _ => self.commit(branch, true, Change::default()).await,
         }
     }
