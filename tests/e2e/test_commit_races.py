@@ -1,11 +1,16 @@
-"""An expiry's commit to a SQL catalog, raced by a writer or left without an answer."""
+"""Commits that race a cleanup, and an expiry's commit that is left without an answer."""
 
+from contextlib import closing
+
+import pyarrow.parquet as pq
 import pytest
+from pyiceberg.io.pyarrow import parquet_file_to_data_file
 
 from harness.effects import error_line
-from harness.product import serve
-from harness.tables import EXPIRE_ALL, Lake, files_below, gate_on, local, read_snapshots
+from harness.product import coordinator, serve, worker
+from harness.tables import EXPIRE_ALL, Lake, backdate, files_below, gate_on, local, read_snapshots, rows
 from harness.tidy import assert_tidy, expire, sweep
+from harness.waiting import wait_for
 
 
 @pytest.mark.parametrize("kind", ["tag", "branch"])
@@ -50,3 +55,33 @@ def test_nothing_is_deleted_until_a_commit_is_known_to_have_landed(postgres, cli
     sweep(cli, "lake.db.t", folder)
     assert list(read_snapshots(table.refresh()).values()) == [list(range(10, 20))]
     assert_tidy(local(table.metadata_location))
+
+
+@pytest.mark.parametrize(("retention", "report"), [("7d", "1 restored from the trash"), ("0", "1 LOST")])
+def test_a_commit_after_the_last_check_fails_the_job_and_pauses_the_table(postgres, lake, tmp_path, retention, report):
+    table, database = lake.create(), postgres.new_database()
+    late = local(table.location()) / "data/late.parquet"
+    pq.write_table(rows([99]), late)
+    backdate(late)
+    data_file = parquet_file_to_data_file(table.io, table.metadata, f"file://{late}")
+    with coordinator(database.url, tmp_path / "coordinator.log") as node, worker(node.url, tmp_path / "worker.log"):
+        cli = node.cli
+        lake.register(cli)
+        # Holds the job between its deletes and their settlement, for as long as this test has the lock.
+        database.sql("""
+            CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql
+                AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NEW; END';
+            CREATE TRIGGER hold BEFORE UPDATE ON journal_batch FOR EACH ROW EXECUTE FUNCTION hold()""")
+        with closing(postgres.connect(database.name)) as holder:
+            holder.cursor().execute("SELECT pg_advisory_lock(1)")
+            process = cli.run("clean-orphan-files", "lake.db.t", "--no-wait", settings={"trash.retention": retention})
+            wait_for("the file to go", lambda: not late.exists())
+            with table.transaction() as commit, commit.update_snapshot().fast_append() as append:
+                append.append_data_file(data_file)
+
+        message = cli.wait_for_status(process["processId"], "FAILED")["failMessage"]
+        assert str(late) in message and report in message
+        assert late.exists() == (retention != "0")
+        cli("table", "verify", "lake.db.t", status=0 if late.exists() else 1)
+        assert process["processId"] in cli("run", "clean-orphan-files", "lake.db.t", status=1).stderr
+        assert cli.json("cluster", "resume", "--table", "lake.db.t")["pauses"] == []

@@ -295,31 +295,6 @@ def test_an_old_file_that_is_committed_while_the_sweep_runs_is_kept(lake, served
     assert read_snapshots(table)[table.current_snapshot().snapshot_id] == [*range(10, 20), 99]
 
 
-@pytest.mark.parametrize("retention", ["7d", "0"])
-def test_a_commit_after_the_last_check_fails_the_job_and_pauses_the_table(retention, lake, served, hold):
-    table = lake.create()
-    late = write_parquet(local(table.location()) / "data/late.parquet", [99])
-    first_read = hold(table.snapshots()[0])
-    process_id = served.run(SWEEP, "lake.db.t", "--no-wait", settings={"trash.retention": retention})["processId"]
-    first_read.wait_for_reader()
-    # The check before the deletes must read these two snapshots, and so can be held too.
-    table.append(rows([20]))
-    table.append(rows([21]))
-    last_check = hold(table.snapshots()[-2])
-    first_read.open()
-    last_check.wait_for_reader()
-    table.add_files([f"file://{late}"])
-    last_check.open()
-
-    message = served.wait_for_status(process_id, "FAILED")["failMessage"]
-    has_trash = retention != "0"
-    assert str(late) in message and ("1 restored from the trash" if has_trash else "1 LOST") in message
-    assert late.exists() == has_trash
-    served("table", "verify", "lake.db.t", status=0 if has_trash else 1)
-    assert process_id in served("run", SWEEP, "lake.db.t", status=1).stderr
-    assert served.json("cluster", "resume", "--table", "lake.db.t")["pauses"] == []
-
-
 @pytest.mark.parametrize("writer", ["icesweep", "another catalog"])
 def test_only_icesweeps_own_unlanded_expiry_lets_the_next_one_commit(lake, cli, writer):
     table = lake.create()
