@@ -2,9 +2,19 @@ import os
 
 import pytest
 
+from harness.minio import Minio
 from harness.product import Cli
 from harness.servers import MariaDb, Postgres, Redis
 from harness.tables import Lake
+
+
+def pytest_configure():
+    """No client, ours or another's, may find this machine's cloud credentials or ask a metadata service for some."""
+    for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
+        del os.environ[name]
+    os.environ.update(
+        AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull
+    )
 
 
 @pytest.hookimpl(wrapper=True)
@@ -37,6 +47,17 @@ def database(request):
 def redis():
     with Redis() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def minio():
+    with Minio() as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(minio):
+    return minio.new_bucket()
 
 
 @pytest.fixture
