@@ -2,7 +2,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::names::{self, Setting};
-use crate::{Action, Properties, nearest, quote, value};
+use crate::{Action, Patterns, Properties, TableFilter, nearest, quote, value};
 
 /// Amoro's prefix for a catalog property that gives tables a default.
 const TABLE_DEFAULT_PREFIX: &str = "table.";
@@ -80,6 +80,24 @@ impl Settings {
         self.get(setting, |text| setting.kind.list(text))
     }
 
+    pub fn text(&self, setting: &Setting) -> Result<String, SettingError> {
+        self.get(setting, |text| Ok(text.trim().to_owned()))
+    }
+
+    /// For a setting with no default.
+    pub fn optional<T>(
+        &self,
+        setting: &Setting,
+        read: fn(&Self, &Setting) -> Result<T, SettingError>,
+    ) -> Result<Option<T>, SettingError> {
+        self.given(setting).next().map(|_| read(self, setting)).transpose()
+    }
+
+    pub fn table_filter(&self) -> Result<TableFilter, SettingError> {
+        let patterns = |setting| self.get(setting, Patterns::parse);
+        Ok(TableFilter { include: patterns(&names::INCLUDE)?, exclude: patterns(&names::EXCLUDE)? })
+    }
+
     /// False if any level says so: no other level can overrule a table that borrows its files.
     pub fn gc_enabled(&self) -> Result<bool, SettingError> {
         let mut enabled = true;
@@ -98,7 +116,7 @@ impl Settings {
     }
 
     pub fn max_ref_age(&self) -> Result<Option<Duration>, SettingError> {
-        self.given(&names::MAX_REF_AGE).next().map(|_| self.duration(&names::MAX_REF_AGE)).transpose()
+        self.optional(&names::MAX_REF_AGE, Self::duration)
     }
 
     /// How often `action` runs unasked, if it does.

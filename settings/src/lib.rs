@@ -6,12 +6,14 @@ mod action;
 pub mod duration;
 mod layers;
 pub mod names;
+mod patterns;
 mod value;
 
 use std::collections::BTreeMap;
 
 pub use action::{Action, UnknownAction};
 pub use layers::{Level, SettingError, Settings, check_catalog_properties, check_overrides};
+pub use patterns::{Patterns, TableFilter};
 
 /// Text keys and values, as in table properties.
 pub type Properties = BTreeMap<String, String>;

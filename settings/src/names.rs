@@ -12,9 +12,9 @@ pub struct Setting {
 }
 
 impl Setting {
-    /// Whoever writes a table can set its properties, so those cannot loosen a guard.
+    /// Whoever writes a table can set its properties, so those can neither loosen a guard nor spend what is shared.
     pub fn is_operator_only(&self) -> bool {
-        self.name.starts_with("safety.")
+        ["safety.", "storage.", "inventory.", "discovery."].iter().any(|family| self.name.starts_with(family))
     }
 }
 
@@ -46,9 +46,16 @@ settings! {
     ORPHAN_AGE_FLOOR = "safety.min-orphan-age", "24h", Kind::Span(None);
     DEAD_TABLES = "safety.dead-table-uuids", "", Kind::Uuids;
     OUTSIDE_LOCATIONS = "safety.allowed-outside-locations", "", Kind::List;
+    EXCLUSIVE_LOCATIONS = "safety.exclusive-locations", "", Kind::List;
     CHECK_TOTALS = "safety.check-snapshot-totals", "true", Kind::Flag;
     BRAKE_PERCENT = "safety.brake.max-percent", "50", Kind::Percent;
     BRAKE_FILES = "safety.brake.min-files", "1000", Kind::Count;
+
+    REQUEST_RATE = "storage.max-requests-per-second", "", Kind::Count;
+    DELETE_RATE = "storage.max-deletes-per-second", "", Kind::Count;
+    INVENTORY = "inventory.location", "", Kind::Text;
+    INCLUDE = "discovery.include", "", Kind::Patterns;
+    EXCLUDE = "discovery.exclude", "", Kind::Patterns;
 }
 
 /// Finds a setting, whatever the letter case and the spaces around its name.

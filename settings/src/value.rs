@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::Patterns;
 use crate::duration::{self, DAY, SECOND};
 
 #[derive(Debug, Clone, Copy)]
@@ -16,6 +17,8 @@ pub(crate) enum Kind {
     Interval,
     Uuids,
     List,
+    Patterns,
+    Text,
 }
 
 impl Kind {
@@ -26,6 +29,8 @@ impl Kind {
             Kind::Percent => percent(text).map(drop),
             Kind::Span(_) | Kind::Interval => self.span(text).map(drop),
             Kind::Uuids | Kind::List => self.list(text).map(drop),
+            Kind::Patterns => Patterns::parse(text).map(drop),
+            Kind::Text => Ok(()),
         }
     }
 

@@ -147,13 +147,13 @@ pub enum CatalogCommand {
 pub struct CatalogAdd {
     /// The first part of its tables' names. For a SQL catalog, also its catalog_name unless -p catalog-name gives that.
     pub name: String,
-    /// filesystem or sql.
+    /// filesystem, sql, rest, glue or hive.
     #[arg(long = "type", env = "ICESWEEP_TYPE", value_name = "TYPE")]
     pub kind: String,
-    /// A SQL catalog's database, spelled as for PyIceberg or JDBC.
+    /// A REST or Hive catalog's server, or a SQL catalog's database as PyIceberg or JDBC spells it.
     #[arg(long, env = "ICESWEEP_URI", hide_env_values = true)]
     pub uri: Option<String>,
-    /// The folder that holds a filesystem catalog's namespaces.
+    /// The folder that holds a filesystem catalog's namespaces, or the warehouse to ask a REST catalog for.
     #[arg(long, env = "ICESWEEP_WAREHOUSE", value_name = "LOCATION")]
     pub warehouse: Option<String>,
     /// A catalog property, or a setting for all its tables. Repeat it for more; in the variable, one a line.

@@ -22,9 +22,10 @@ pub fn redact_value(name: &str, value: &str) -> String {
 
 fn is_secret(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
-    ["pass", "pwd", "secret", "token", "credential", "key", "auth", "connection-string"]
+    ["pass", "pwd", "secret", "token", "credential", "key", "auth", "connection-string", "header."]
         .iter()
         .any(|word| name.contains(word))
+        || name == "sig"
 }
 
 /// Hides a URI's password and secret parameters. It works on the text, so a malformed URI is hidden too.

@@ -39,7 +39,7 @@ pub enum Error {
         #[source]
         first: lake::Error,
     },
-    /// A writer committed a file just as it was being removed.
+    /// A writer committed a file, or made a ref, just as it was being removed.
     #[error("{0}")]
     Damage(String),
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use icesweep_lake::Table;
 use icesweep_lake::catalog::Commit;
-use icesweep_lake::metadata::{Removal, Snapshot};
+use icesweep_lake::metadata::{Change, Removal, Snapshot};
 
 use crate::delete::Deleter;
 use crate::guards::Guarded;
@@ -44,6 +44,9 @@ pub(crate) async fn run(job: &Job, guarded: &Guarded) -> Result<()> {
         return plan.save(job, table).await;
     }
 
+    if !retention.removal.is_empty() {
+        job.catalog.check_can_commit(table).await?;
+    }
     let mut deleter = Deleter::open(job, guarded, live, saved.as_ref()).await?;
     deleter.leave_out_what_is_on_record(&mut plan);
     for batch in plan.into_batches(table, trash) {
@@ -109,7 +112,7 @@ async fn commit(job: &Job, mut base: Arc<Table>, mut removal: Removal) -> Result
     job.report.begin("committing", 0);
     for tries in 0..COMMIT_TRIES {
         job.journal.permit().await?;
-        match job.catalog.commit(&base, &removal, job.now_ms).await? {
+        match job.catalog.commit(&base, &Change { removal: removal.clone() }, job.now_ms).await? {
             Commit::Applied => return Ok(()),
             Commit::Unknown(cause) if job.catalog.is_head(&base).await.unwrap_or(true) => {
                 return Err(Error::CommitUnknown(cause));

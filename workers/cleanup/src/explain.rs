@@ -38,7 +38,7 @@ pub struct Share {
 pub async fn explain(job: &Job) -> Result<Explanation> {
     let mut explanation = Explanation::default();
     let table = job.load().await?;
-    let neighbours = job.journal.open_table(&table).await?;
+    let neighbours = job.open(&table).await?;
     let guarded = match guards::check(job, table.clone(), &neighbours).await {
         Ok(guarded) => guarded,
         Err(error) => {

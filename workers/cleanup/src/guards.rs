@@ -3,13 +3,15 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use icesweep_lake::catalog::{self, Catalog, FilesystemCatalog};
+use futures::StreamExt;
+use icesweep_lake::catalog;
 use icesweep_lake::metadata::{Identity, is_metadata_name};
 use icesweep_lake::{self as lake, Place, Table};
 use icesweep_settings::{Settings, names};
 
 use crate::journal::Neighbour;
-use crate::{Error, Job, Result};
+use crate::reach::READS_AT_ONCE;
+use crate::{Error, Job, Result, scope};
 
 /// How often to reload a table that keeps moving while its folder is surveyed.
 const SURVEYS: usize = 5;
@@ -63,9 +65,18 @@ async fn check_neighbour(job: &Job, table: &Table, neighbour: &Neighbour, dead_t
         }
         Some(_) => false,
     };
-    let overlaps = other.location.is_at_or_below(&table.location)
-        || table.location.is_at_or_below(&other.location)
-        || other.outside_folders().iter().any(|folder| folder.is_at_or_below(&table.location));
+    let outside = other.outside_folders();
+    let is_written_to = |folder: &Place| outside.iter().chain([&other.location]).any(|theirs| theirs.overlaps(folder));
+    let overlaps =
+        other.location.overlaps(&table.location) || outside.iter().any(|folder| folder.is_at_or_below(&table.location));
+    let exclusive = scope::exclusive_folders(table, &job.settings(table))?;
+    if let Some(folder) = exclusive.into_iter().find(is_written_to).filter(|_| !harmless && !overlaps) {
+        return Err(Error::Refused(format!(
+            "{} declares {folder} this table's alone, but table {} (UUID {uuid}) keeps files there too",
+            names::EXCLUSIVE_LOCATIONS.name,
+            neighbour.label
+        )));
+    }
     if harmless || !overlaps {
         return Ok(());
     }
@@ -83,10 +94,7 @@ async fn check_neighbour(job: &Job, table: &Table, neighbour: &Neighbour, dead_t
 }
 
 async fn load_neighbour(job: &Job, neighbour: &Neighbour) -> lake::Result<Table> {
-    match &neighbour.catalog {
-        Some(config) => catalog::connect(config, job.storage.clone()).await?.load(&neighbour.name).await,
-        None => FilesystemCatalog::by_path(job.storage.clone()).load(&neighbour.name).await,
-    }
+    catalog::connect(neighbour.catalog.as_ref(), &job.access).await?.load(&neighbour.name).await
 }
 
 /// Looks at each metadata file in the table's metadata folders that the head does not name.
@@ -94,17 +102,21 @@ async fn survey(job: &Job, table: &Table, dead_tables: &[String]) -> Result<Vec<
     let lineage: HashSet<Place> = table.logged_metadata_files().chain([table.metadata_file.clone()]).collect();
     let log_start_ms =
         table.metadata.metadata_log.first().map_or(table.metadata.last_updated_ms, |first| first.timestamp_ms);
+    let swept = [scope::exclusive_folders(table, &job.settings(table))?, vec![table.location.clone()]].concat();
     let mut rivals = Vec::new();
     job.report.begin("checking metadata", 0);
     for folder in table.metadata_folders().iter().map(Place::real).collect::<HashSet<_>>() {
         let children = job.storage.children(&folder).await?.unwrap_or_default();
         let files = children.iter().filter(|child| !child.is_folder && is_metadata_name(&child.name));
-        for file in files.map(|child| folder.join(&child.name)).filter(|file| !lineage.contains(file)) {
+        let strays = files.map(|child| folder.join(&child.name)).filter(|file| !lineage.contains(file));
+        let reads = strays.map(async |file| (identify(table, &file).await, file));
+        let mut reads = futures::stream::iter(reads).buffered(READS_AT_ONCE);
+        while let Some((identity, file)) = reads.next().await {
             job.report.advance(1);
-            let Some(identity) = identify(table, &file).await? else { continue };
+            let Some(identity) = identity? else { continue };
             if is_foreign(table, &identity) {
-                // Tables may share a metadata folder outside their locations, since nothing sweeps it.
-                if folder.is_at_or_below(&table.location) {
+                // Tables may share a metadata folder outside their locations, as long as nothing sweeps it.
+                if swept.iter().any(|swept| folder.is_at_or_below(swept)) {
                     refuse_unless_dead(&file, &identity, dead_tables)?;
                 }
             } else if identity.last_updated_ms > Some(log_start_ms) {

@@ -1,12 +1,13 @@
 use std::sync::Arc;
 
 use icesweep_lake::catalog::Catalog;
-use icesweep_lake::storage::Storage;
+use icesweep_lake::storage::{Access, Storage};
 use icesweep_lake::{Table, TableName};
 use icesweep_settings::{Action, Properties, Settings};
 
 use crate::guards::{self, Guarded};
-use crate::{Error, Journal, Report, Result, expiry, restore, sweep, trash};
+use crate::journal::Neighbour;
+use crate::{Error, Journal, Report, Result, expiry, restore, scope, sweep, trash};
 
 /// Why a job runs, and how far it goes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,6 +33,8 @@ pub struct Job {
     pub now_ms: i64,
     pub catalog: Arc<dyn Catalog>,
     pub storage: Arc<dyn Storage>,
+    /// For other catalogs' tables.
+    pub access: Access,
     pub journal: Arc<dyn Journal>,
     pub report: Arc<Report>,
 }
@@ -42,7 +45,7 @@ impl Job {
             return restore::run(self).await;
         }
         let table = self.load().await?;
-        let neighbours = self.journal.open_table(&table).await?;
+        let neighbours = self.open(&table).await?;
         let settings = self.settings(&table);
         if let Some(reason) = self.reason_to_skip(action, &settings)? {
             self.report.skip(reason);
@@ -64,6 +67,11 @@ impl Job {
         Ok(Arc::new(self.catalog.load(&self.table).await?))
     }
 
+    /// Says what the job found, and returns the known tables that may keep files where it looks.
+    pub(crate) async fn open(&self, table: &Table) -> Result<Vec<Neighbour>> {
+        Ok(self.journal.open_table(table, &scope::exclusive_folders(table, &self.settings(table))?).await?)
+    }
+
     /// Loads the head, and makes sure that it is still the table that the job began with.
     pub(crate) async fn reload(&self, earlier: &Table) -> Result<Arc<Table>> {
         let head = self.load().await?;
@@ -75,6 +83,11 @@ impl Job {
             return Err(Error::TableMoved(Box::new(Error::Refused(GC_DISABLED.to_owned()))));
         }
         Ok(head)
+    }
+
+    /// The settings that no table has a say in.
+    pub fn operator_settings(&self) -> Settings {
+        Settings::new(&self.overrides, &Properties::new(), &self.catalog_properties)
     }
 
     pub(crate) fn settings(&self, table: &Table) -> Settings {

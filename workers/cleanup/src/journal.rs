@@ -23,8 +23,9 @@ pub enum JournalError {
 
 #[async_trait]
 pub trait Journal: Send + Sync {
-    /// Says what the job found, and returns the known tables that were last seen at, above or below its location.
-    async fn open_table(&self, table: &Table) -> Result<Vec<Neighbour>, JournalError>;
+    /// Says what the job found, and returns the known tables that were last seen at, above or below its location
+    /// or one of the other folders that it sweeps.
+    async fn open_table(&self, table: &Table, also_swept: &[Place]) -> Result<Vec<Neighbour>, JournalError>;
 
     async fn read(&self, selection: Selection<'_>) -> Result<Vec<(BatchId, Batch)>, JournalError>;
 

@@ -1,6 +1,6 @@
 //! The live set: every file that must stay. It only grows, so it errs towards keeping.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use icesweep_lake::metadata::Snapshot;
 use icesweep_lake::{Place, Table};
@@ -67,6 +67,8 @@ pub(crate) struct LiveSet {
     pub reach: Reach,
     /// How many of the needed files a listing of the scope must show.
     pub listable: u64,
+    /// Those of them with the lowest hashes, which makes a fair sample.
+    pub sample: BTreeMap<u64, Place>,
     location: Place,
     /// Files without which a snapshot cannot be read.
     needed: PathSet,
@@ -86,6 +88,7 @@ impl LiveSet {
             rigour: if settings.flag(&names::CHECK_TOTALS)? { Rigour::Full } else { Rigour::IgnoreTotals },
             reach: Reach::default(),
             listable: 0,
+            sample: BTreeMap::new(),
             location: table.location.clone(),
             needed: PathSet::default(),
             named: PathSet::default(),
@@ -153,6 +156,16 @@ impl LiveSet {
         }
     }
 
+    fn consider_for_sample(&mut self, file: &Place) {
+        const SAMPLE: usize = 32;
+        let hash = xxh3_64(file.as_str().as_bytes());
+        if self.sample.len() < SAMPLE
+            || self.sample.last_entry().filter(|last| hash < *last.key()).map(|last| last.remove()).is_some()
+        {
+            self.sample.insert(hash, file.clone());
+        }
+    }
+
     fn add(&mut self, file: &Place, is_needed: bool) {
         if file.below(&self.location).is_none() {
             self.outside_names.insert(file.name());
@@ -165,6 +178,7 @@ impl LiveSet {
         } else if self.needed.insert(file.as_str()) {
             if self.scope.shows(file) {
                 self.listable += 1;
+                self.consider_for_sample(file);
             } else if let Some(target) = file.link_target() {
                 // No listing will come upon this link.
                 self.named.insert(target.as_str());

@@ -3,6 +3,7 @@
 use futures::TryStreamExt;
 use icesweep_lake::manifest::ManifestRef;
 use icesweep_lake::metadata::is_metadata_name;
+use icesweep_lake::storage::inventory::{self, Inventory};
 use icesweep_lake::storage::{FileStat, Found};
 use icesweep_lake::{self as lake, Place};
 use icesweep_settings::{duration, names};
@@ -13,7 +14,7 @@ use crate::journal::{Entry, Kind};
 use crate::live::{Hold, LiveSet, PathSet};
 use crate::plan::{Plan, Tally};
 use crate::reach::Reach;
-use crate::{Error, Job, Result};
+use crate::{Error, Job, Result, scope};
 
 /// Some tools date the files that they unpack to the epoch, give or take a time zone.
 const EARLIEST_REAL_TIME_MS: i64 = 86_400_000;
@@ -52,17 +53,9 @@ pub(crate) async fn find(job: &Job, guarded: &Guarded, live: &LiveSet) -> Result
     };
     job.report.note_list("folders-left-out", &live.scope.left_out);
     job.report.begin("listing files", 0);
-    for root in &live.scope.roots {
-        let mut chunks = job.storage.walk(root, live.scope.is_hidden.clone());
-        while let Some(chunk) = chunks.try_next().await? {
-            job.report.advance(chunk.len());
-            for found in chunk {
-                search.look_at(found).await?;
-            }
-        }
-    }
-    if search.needed_seen < live.listable {
-        return Err(search.explain_shortfall().await?);
+    match Some(guarded.settings.text(&names::INVENTORY)?).filter(|location| !location.is_empty()) {
+        Some(location) => search.read_inventory(&scope::absolute(&names::INVENTORY, &location)?).await?,
+        None => search.list().await?,
     }
     search.spare_what_others_name().await?;
     Ok(search.found)
@@ -81,6 +74,61 @@ pub(crate) fn cutoff_ms(job: &Job, guarded: &Guarded) -> Result<i64> {
 }
 
 impl Search<'_> {
+    async fn list(&mut self) -> Result<()> {
+        for root in &self.live.scope.roots {
+            let mut chunks = self.job.storage.walk(root, self.live.scope.is_hidden.clone());
+            while let Some(chunk) = chunks.try_next().await? {
+                self.job.report.advance(chunk.len());
+                for found in chunk {
+                    self.look_at(found).await?;
+                }
+            }
+        }
+        if self.needed_seen < self.live.listable { Err(self.explain_shortfall().await?) } else { Ok(()) }
+    }
+
+    /// Only what the store itself says of a file can make it an orphan, so each suspect is looked up.
+    async fn read_inventory(&mut self, location: &Place) -> Result<()> {
+        let (job, live) = (self.job, self.live);
+        let inventory = Inventory::open(job.storage.clone(), location).await?;
+        job.report.note("inventory", &inventory.manifest);
+        if let Some(root) = live.scope.roots.iter().find(|root| !inventory.covers(root)) {
+            return Err(Error::Refused(format!("the inventory {} is not of the bucket of {root}", inventory.manifest)));
+        }
+        let (mut suspected, mut stale) = (PathSet::default(), 0);
+        let mut chunks = inventory.entries(&live.scope.roots);
+        while let Some(chunk) = chunks.try_next().await? {
+            job.report.advance(chunk.len());
+            let mut suspects = Vec::new();
+            for inventory::Entry { mut readings, stat } in chunk {
+                readings.retain(|place| live.scope.shows(place));
+                match (readings.iter().find(|place| live.hold_on(place).is_some()), readings.first()) {
+                    (Some(held), _) => self.look_at_file(held.clone(), stat).await?,
+                    (None, Some(_)) => suspects.push(readings),
+                    (None, None) => {}
+                }
+            }
+            let mut stats = job.storage.stat(suspects.concat()).await?.into_iter();
+            for readings in suspects {
+                let there: Vec<_> =
+                    readings.into_iter().zip(&mut stats).filter_map(|(place, stat)| Some((place, stat?))).collect();
+                stale += u64::from(there.is_empty());
+                for (place, stat) in there.into_iter().filter(|(place, _)| suspected.insert(place.as_str())) {
+                    self.look_at_file(place, stat).await?;
+                }
+            }
+        }
+        job.report.note("inventory-entries-stale", stale);
+        // The newest live files are in no report yet, so a sample stands in for the check that all are listed.
+        let sample: Vec<Place> = live.sample.values().filter(|_| self.needed_seen < live.listable).cloned().collect();
+        self.first_missing(sample).await?.map_or(Ok(()), |place| Err(Error::LiveFileMissing(place)))
+    }
+
+    async fn first_missing(&self, files: Vec<Place>) -> Result<Option<Place>> {
+        let stats = self.job.storage.stat(files.clone()).await?;
+        Ok(files.into_iter().zip(stats).find(|(_, stat)| stat.is_none()).map(|(place, _)| place))
+    }
+
     async fn look_at(&mut self, found: Found) -> Result<()> {
         match found {
             Found::File(place, stat) => self.look_at_file(place, stat).await?,
@@ -154,9 +202,8 @@ impl Search<'_> {
         let snapshots = table.metadata.snapshots.iter().collect();
         Reach::default().walk(table, snapshots, self.live.rigour, &self.job.report, collect).await?;
         expected.retain(|place| self.live.scope.shows(place));
-        let stats = self.job.storage.stat(expected.clone()).await?;
-        Ok(match expected.into_iter().zip(stats).find(|(_, stat)| stat.is_none()) {
-            Some((place, _)) => Error::LiveFileMissing(place),
+        Ok(match self.first_missing(expected).await? {
+            Some(place) => Error::LiveFileMissing(place),
             None => Error::ListingIncomplete { listed: self.needed_seen, expected: self.live.listable },
         })
     }

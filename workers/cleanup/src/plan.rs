@@ -9,8 +9,8 @@ use crate::journal::{Batch, Entry, Selection, Trash};
 use crate::live::Hold;
 use crate::{Error, Job, Mode, Result};
 
-/// How many files are recorded, checked, deleted and settled together.
-const BATCH_FILES: usize = 1_000;
+/// A move may take several requests, and the checks before a batch should stay fresh.
+const MOVES_PER_BATCH: usize = 1_000;
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Tally {
@@ -61,8 +61,10 @@ impl Plan {
     /// The first batch carries the removal, and exists whenever there is one.
     pub(crate) fn into_batches(self, table: &Table, trash: Option<Trash>) -> impl Iterator<Item = Batch> {
         let (mut files, mut removal) = (self.files.into_iter(), self.removal);
+        let size =
+            table.storage.batch_size(&table.location).min(if trash.is_some() { MOVES_PER_BATCH } else { usize::MAX });
         std::iter::from_fn(move || {
-            let entries: Vec<Entry> = files.by_ref().take(BATCH_FILES).collect();
+            let entries: Vec<Entry> = files.by_ref().take(size).collect();
             let is_expiry = entries.first().is_none_or(|entry| !entry.kind.is_orphan());
             (!entries.is_empty() || !removal.is_empty()).then(|| Batch {
                 table_uuid: table.metadata.table_uuid.clone(),

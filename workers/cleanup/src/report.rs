@@ -39,7 +39,7 @@ impl Report {
         stage.ticks += 1;
     }
 
-    pub(crate) fn note(&self, key: &str, value: impl ToString) {
+    pub fn note(&self, key: &str, value: impl ToString) {
         locked(&self.summary).insert(key.to_owned(), value.to_string());
     }
 

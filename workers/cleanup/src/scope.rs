@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use icesweep_lake::storage::Skip;
 use icesweep_lake::{Place, Table};
-use icesweep_settings::{Settings, names, quote};
+use icesweep_settings::names::{self, Setting};
+use icesweep_settings::{Settings, quote};
 
 use crate::{Error, Result};
 
 pub(crate) struct Scope {
-    /// Inside the table's location, and none inside another.
+    /// Inside the table's location or declared its alone, and none inside another.
     pub roots: Vec<Place>,
     pub is_hidden: Skip,
     /// The folders that the table writes to and no sweep looks in.
@@ -20,10 +21,13 @@ pub(crate) struct Scope {
 
 impl Scope {
     pub(crate) fn of(table: &Table, settings: &Settings) -> Result<Self> {
-        let folders = table.data_folders().into_iter().chain(table.metadata_folders());
-        let (mut folders, left_out): (Vec<Place>, Vec<Place>) =
-            folders.partition(|folder| folder.below(&table.location).is_some());
-        let own_folders = [left_out.clone(), allowed_folders(settings)?, vec![table.location.clone()]].concat();
+        let written: Vec<Place> = table.data_folders().into_iter().chain(table.metadata_folders()).collect();
+        let allowed = folders_in(settings, &names::OUTSIDE_LOCATIONS)?;
+        let own_folders = [written.clone(), allowed, vec![table.location.clone()]].concat();
+        let exclusive = exclusive_folders(table, settings)?;
+        let (mut folders, left_out): (Vec<Place>, Vec<Place>) = written
+            .into_iter()
+            .partition(|folder| folder.below(&table.location).is_some() || exclusive.contains(folder));
         folders.sort();
         let mut roots: Vec<Place> = Vec::new();
         for folder in folders {
@@ -39,21 +43,30 @@ impl Scope {
     }
 
     pub(crate) fn owns(&self, file: &Place) -> bool {
-        self.own_folders.iter().any(|folder| file.below(folder).is_some())
+        self.own_folders.iter().any(|folder| file.below(folder).is_some()) && !file.has_dot_segments()
     }
 
     /// True if a complete listing would show this file.
     pub(crate) fn shows(&self, file: &Place) -> bool {
-        let path = self.roots.iter().find_map(|root| file.below(root));
+        // A key that is spelled oddly lies outside the listed prefix, unless that is spelled so too.
+        let path = self.roots.iter().filter(|root| root.is_odd() == file.is_odd()).find_map(|root| file.below(root));
         path.is_some_and(|path| !path.split('/').any(|name| (self.is_hidden)(name)))
     }
 }
 
-fn allowed_folders(settings: &Settings) -> Result<Vec<Place>> {
-    let folder = |path: &String| {
-        let not_absolute =
-            || format!("{} has {}, which is not an absolute path", names::OUTSIDE_LOCATIONS.name, quote(path));
-        Place::parse(path).map(|folder| folder.real()).ok_or_else(|| Error::Refused(not_absolute()))
-    };
-    settings.list(&names::OUTSIDE_LOCATIONS)?.iter().map(folder).collect()
+/// The table's write folders that the operator has declared its alone. A folder above one does not count.
+pub(crate) fn exclusive_folders(table: &Table, settings: &Settings) -> Result<Vec<Place>> {
+    let declared = folders_in(settings, &names::EXCLUSIVE_LOCATIONS)?;
+    let written = table.data_folders().into_iter().chain(table.metadata_folders());
+    Ok(written.filter(|folder| declared.contains(folder)).collect())
+}
+
+fn folders_in(settings: &Settings, setting: &Setting) -> Result<Vec<Place>> {
+    settings.list(setting)?.iter().map(|path| absolute(setting, path)).collect()
+}
+
+pub(crate) fn absolute(setting: &Setting, path: &str) -> Result<Place> {
+    let not_absolute =
+        || Error::Refused(format!("{} has {}, which is not an absolute path", setting.name, quote(path)));
+    Place::parse(path).map(|folder| folder.real()).ok_or_else(not_absolute)
 }

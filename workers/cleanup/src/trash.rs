@@ -35,8 +35,13 @@ pub(crate) fn for_job(job: &Job, guarded: &Guarded) -> Result<Option<Trash>> {
 pub(crate) fn place_of(batch: &Batch, entry: &Entry) -> Option<Place> {
     let folder = &batch.trash.as_ref()?.folder;
     Some(match entry.place.below(&batch.table_location) {
+        // Two keys may share one plain spelling.
+        _ if entry.place.is_odd() => {
+            let hash = xxhash_rust::xxh3::xxh3_128(entry.place.to_string().as_bytes());
+            folder.join(&format!(".odd/{hash:032x}/{}", entry.place.name()))
+        }
         Some(path) => folder.join(path),
-        None => folder.join(".outside").join(entry.place.as_str().trim_start_matches('/')),
+        None => folder.join(".outside").join(entry.place.as_str().replacen("://", "/", 1).trim_start_matches('/')),
     })
 }
 

@@ -1,6 +1,6 @@
 use std::io;
 
-use crate::Place;
+use crate::{Place, TableName};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -34,6 +34,17 @@ impl Error {
         Error::Corrupt { place: place.clone(), problem: problem.to_string() }
     }
 
+    pub(crate) fn of_catalog<E>(catalog: &str, operation: &'static str) -> impl Fn(E) -> Self
+    where
+        E: std::error::Error + Send + Sync + 'static,
+    {
+        move |cause| Error::Catalog { operation, catalog: catalog.to_owned(), cause: cause.into() }
+    }
+
+    pub(crate) fn no_such_table(catalog: &str, name: &TableName) -> Self {
+        Error::NoSuchTable(format!("catalog {catalog} has no table {name}"))
+    }
+
     /// The file whose absence this error reports, if it is of that kind.
     pub fn missing_file(&self) -> Option<&Place> {
         match self {
@@ -45,12 +56,13 @@ impl Error {
     /// True if the same call may succeed later with nobody mending anything.
     pub fn may_pass(&self) -> bool {
         use io::ErrorKind::{FileTooLarge, IsADirectory, NotADirectory, NotFound, PermissionDenied, Unsupported};
+        let is_passing = |cause: &io::Error| {
+            ![NotFound, PermissionDenied, NotADirectory, IsADirectory, FileTooLarge, Unsupported]
+                .contains(&cause.kind())
+        };
         match self {
-            Error::Storage { cause, .. } => {
-                ![NotFound, PermissionDenied, NotADirectory, IsADirectory, FileTooLarge, Unsupported]
-                    .contains(&cause.kind())
-            }
-            Error::Catalog { .. } => true,
+            Error::Storage { cause, .. } => is_passing(cause),
+            Error::Catalog { cause, .. } => cause.downcast_ref().is_none_or(is_passing),
             Error::NoSuchTable(_) | Error::Unsupported(_) | Error::Corrupt { .. } => false,
         }
     }

@@ -7,11 +7,14 @@ pub mod catalog;
 mod error;
 pub mod manifest;
 pub mod metadata;
+mod net;
 mod place;
+mod properties;
 pub mod storage;
 mod table;
 
 pub use error::{Error, Result};
+pub use net::{RequestKind, Traffic};
 pub use place::Place;
 pub use table::{Table, TableName};
 

@@ -1,13 +1,46 @@
 //! Paths. They are opaque text, never URLs: `%20`, `?` and `#` are parts of a name.
 
+use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
-/// An absolute path in the one spelling that all its known spellings share: `/a/b` or `s3://bucket/a/b`.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Place(String);
+/// An absolute path. Places are compared by the one spelling that all known spellings share: `/a/b` or `s3://b/a/b`.
+///
+/// In an object store `a//b` may be a key of its own, so such a place also remembers how it was written.
+#[derive(Debug, Clone)]
+pub struct Place {
+    plain: String,
+    odd: Option<Box<str>>,
+}
+
+impl PartialEq for Place {
+    fn eq(&self, other: &Self) -> bool {
+        self.plain == other.plain
+    }
+}
+
+impl Eq for Place {}
+
+impl Hash for Place {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.plain.hash(state);
+    }
+}
+
+impl Ord for Place {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.plain.cmp(&other.plain)
+    }
+}
+
+impl PartialOrd for Place {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
 
 pub(crate) enum Spelling {
     Absolute(Place),
@@ -27,11 +60,28 @@ impl Spelling {
             }
             ("" | "file", "" | "localhost") => String::new(),
             ("s3a" | "s3n", host) => format!("s3://{host}"),
+            ("gcs", host) => format!("gs://{host}"),
+            ("abfs" | "abfss" | "wasb" | "wasbs" | "az", host) => {
+                format!("abfss://{}", host.replacen(".blob.", ".dfs.", 1))
+            }
             (scheme, host) => format!("{scheme}://{host}"),
         };
-        let place = tidy(root, path);
-        Spelling::Absolute(Place(if place.is_empty() { "/".to_owned() } else { place }))
+        let (root_length, path) = (root.len(), path.trim_end_matches('/'));
+        let plain = tidy(root, path);
+        let is_odd = plain[root_length..] != *path && OBJECT_SCHEMES.iter().any(|scheme| plain.starts_with(scheme));
+        let odd = is_odd.then(|| format!("{}{path}", &plain[..root_length]).into());
+        Spelling::Absolute(Place { plain: if plain.is_empty() { "/".to_owned() } else { plain }, odd })
     }
+}
+
+const OBJECT_SCHEMES: [&str; 3] = ["s3://", "gs://", "abfss://"];
+
+/// A place in an object store.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Object<'a> {
+    pub scheme: &'a str,
+    pub bucket: &'a str,
+    pub key: &'a str,
 }
 
 fn split_scheme(text: &str) -> Option<(&str, &str)> {
@@ -59,39 +109,83 @@ impl Place {
         }
     }
 
+    fn plain(plain: String) -> Self {
+        Place { plain, odd: None }
+    }
+
+    /// The spelling to compare by. `Display` gives the one to address it by.
     pub fn as_str(&self) -> &str {
-        &self.0
+        &self.plain
+    }
+
+    /// True if a store may hold it under another key than its plain spelling has.
+    pub fn is_odd(&self) -> bool {
+        self.odd.is_some()
+    }
+
+    /// As it was written and, if that differs, in its plain spelling: some writers tidy a key and some do not.
+    pub(crate) fn spellings(&self) -> impl Iterator<Item = Place> + use<> {
+        [self.clone()].into_iter().chain(self.odd.as_ref().map(|_| Place::plain(self.plain.clone())))
+    }
+
+    /// A URL cannot name such a key: clients and servers would take it for another.
+    pub fn has_dot_segments(&self) -> bool {
+        self.local_path().is_none() && self.written().split('/').any(|segment| matches!(segment, "." | ".."))
+    }
+
+    pub(crate) fn object(&self) -> Option<Object<'_>> {
+        let (scheme, rest) = self.written().split_once("://")?;
+        let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
+        Some(Object { scheme, bucket, key })
+    }
+
+    /// The place of `key` in this place's bucket.
+    pub(crate) fn with_key(&self, key: &str) -> Option<Place> {
+        let Object { scheme, bucket, .. } = self.object()?;
+        Place::parse(&format!("{scheme}://{bucket}/{key}"))
+    }
+
+    fn written(&self) -> &str {
+        self.odd.as_deref().unwrap_or(&self.plain)
     }
 
     pub fn local_path(&self) -> Option<&Path> {
-        self.0.starts_with('/').then(|| Path::new(&self.0))
+        self.plain.starts_with('/').then(|| Path::new(&self.plain))
     }
 
     /// The last segment.
     pub fn name(&self) -> &str {
-        self.0.rsplit('/').next().unwrap_or_default()
+        self.plain.rsplit('/').next().unwrap_or_default()
     }
 
     /// The folder that holds this one. A root is its own parent.
     pub fn parent(&self) -> Place {
-        match self.0.rsplit_once('/') {
-            Some(("", _)) => Place("/".to_owned()),
-            Some((parent, _)) if !parent.ends_with('/') => Place(parent.to_owned()),
+        if let Some(parent) = self.odd.as_ref().and_then(|odd| Place::parse(odd.rsplit_once('/')?.0)) {
+            return parent;
+        }
+        match self.plain.rsplit_once('/') {
+            Some(("", _)) => Place::plain("/".to_owned()),
+            Some((parent, _)) if !parent.ends_with('/') => Place::plain(parent.to_owned()),
             _ => self.clone(),
         }
     }
 
     pub fn join(&self, relative: &str) -> Place {
-        Place(format!("{}/{relative}", self.0.trim_end_matches('/')))
+        let join = |folder: &str| [folder.trim_end_matches('/'), "/", relative].concat();
+        Place { plain: join(&self.plain), odd: self.odd.as_deref().map(|odd| join(odd).into()) }
     }
 
     /// The path below `folder`, if this place is below it. `data_backup` is not below `data`.
     pub fn below(&self, folder: &Place) -> Option<&str> {
-        self.0.strip_prefix(folder.0.trim_end_matches('/'))?.strip_prefix('/').filter(|rest| !rest.is_empty())
+        self.plain.strip_prefix(folder.plain.trim_end_matches('/'))?.strip_prefix('/').filter(|rest| !rest.is_empty())
     }
 
     pub fn is_at_or_below(&self, folder: &Place) -> bool {
         self == folder || self.below(folder).is_some()
+    }
+
+    pub fn overlaps(&self, other: &Place) -> bool {
+        self.is_at_or_below(other) || other.is_at_or_below(self)
     }
 
     /// Where a local symlink leads.
@@ -103,8 +197,8 @@ impl Place {
     pub fn real(&self) -> Place {
         let Some(path) = self.local_path() else { return self.clone() };
         match path.canonicalize().ok().and_then(|real| real.into_os_string().into_string().ok()) {
-            Some(real) => Place(real),
-            None if self.0 == "/" => self.clone(),
+            Some(real) => Place::plain(real),
+            None if self.plain == "/" => self.clone(),
             None if self.name() == ".." => self.parent().real().parent(),
             None => self.parent().real().join(self.name()),
         }
@@ -113,7 +207,7 @@ impl Place {
 
 impl fmt::Display for Place {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.0)
+        formatter.write_str(self.written())
     }
 }
 
@@ -125,7 +219,10 @@ impl RealFolders {
     const CAPACITY: usize = 50_000;
 
     pub(crate) fn of_file(&self, file: Place) -> Place {
-        if file.local_path().is_none() || file.name() == ".." {
+        if file.local_path().is_none() {
+            return file;
+        }
+        if file.name() == ".." {
             return file.real();
         }
         let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -152,6 +249,22 @@ mod tests {
         for text in ["s3a://b/t//f", "S3N://b/t/f", "s3://b/t/f"] {
             assert_eq!(place(text).as_str(), "s3://b/t/f", "{text}");
         }
+    }
+
+    #[test]
+    fn azure_and_gcs_spellings_are_one_place() {
+        assert_eq!(place("wasbs://c@a.blob.core.windows.net/t"), place("abfs://c@A.dfs.core.windows.net/t/"));
+        assert_eq!(place("gcs://b/t"), place("gs://b/t"));
+    }
+
+    #[test]
+    fn an_odd_key_is_compared_plainly_and_addressed_as_written() {
+        let file = place("s3a://b/wh//t/").join("data/f");
+        assert_eq!((file.as_str(), file.to_string().as_str()), ("s3://b/wh/t/data/f", "s3://b/wh//t/data/f"));
+        assert_eq!(file.parent().object().unwrap().key, "wh//t/data");
+        assert_eq!(file.spellings().count(), 2);
+        assert!(!place("s3://b/t/").is_odd() && !place("/a//b").is_odd());
+        assert!(place("s3://b/t/../f").has_dot_segments() && place("s3://b/t/./f").has_dot_segments());
     }
 
     #[test]

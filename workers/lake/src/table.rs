@@ -69,6 +69,16 @@ impl Table {
     /// Reads the version in `file`, which the catalog spells `pointer`.
     pub(crate) async fn read(storage: Arc<dyn Storage>, name: TableName, file: Place, pointer: String) -> Result<Self> {
         let contents = storage.read(&file).await?;
+        Table::parse(storage, name, file, pointer, contents).await
+    }
+
+    pub(crate) async fn parse(
+        storage: Arc<dyn Storage>,
+        name: TableName,
+        file: Place,
+        pointer: String,
+        contents: Vec<u8>,
+    ) -> Result<Self> {
         blocking(move || {
             let json = metadata::unpack(&file, contents)?;
             let metadata = Metadata::parse(&file, &json)?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use icesweep_lake::catalog::{Catalog, Commit, FilesystemCatalog};
 use icesweep_lake::manifest::ManifestRef;
-use icesweep_lake::metadata::{Metadata, Removal};
+use icesweep_lake::metadata::{Change, Metadata, Removal};
 use icesweep_lake::storage::LocalDisk;
 use icesweep_lake::{Error, Table, TableName};
 use icesweep_sample::{SampleTable, now_ms};
@@ -40,7 +40,7 @@ impl Fixture {
 
     async fn expire_first(&self, base: &Table) -> Commit {
         let removal = Removal { snapshot_ids: [self.snapshots[0]].into(), ..Removal::default() };
-        self.catalog.commit(base, &removal, now_ms()).await.unwrap()
+        self.catalog.commit(base, &Change { removal }, now_ms()).await.unwrap()
     }
 }
 

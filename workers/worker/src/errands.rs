@@ -2,30 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use futures::StreamExt;
 use icesweep_cleanup::explain::{Explanation, explain};
 use icesweep_cleanup::verify::{Verification, verify};
 use icesweep_cleanup::{Error, Job, Result};
-use icesweep_lake::{self as lake, TableName};
 use icesweep_proto::fit_message;
 use icesweep_proto::v1::errand_result::Result as Answer;
-use icesweep_proto::v1::{
-    DamagedFile, Errand, ErrandResult, ExplainTableResponse, StorageShare, TableReport, VerifyTableResponse,
-};
-use icesweep_settings::cause_chain;
+use icesweep_proto::v1::{DamagedFile, Errand, ErrandResult, ExplainTableResponse, StorageShare, VerifyTableResponse};
 
 use crate::journal::RemoteJournal;
-use crate::wire;
+use crate::{discovery, wire};
 
-const LOADS_AT_ONCE: usize = 4;
-/// Small, because the coordinator saves each report in one transaction.
-const TABLES_PER_REPORT: usize = 50;
 const DAMAGED_FILES_SHOWN: usize = 1_000;
 const SNAPSHOTS_SHOWN: usize = 100;
 
 pub(crate) async fn run(errand: Errand, job: &Job, journal: &RemoteJournal) -> Result<ErrandResult> {
     let result = match errand {
-        Errand::Discover => discover(job, journal).await.map(|()| None)?,
+        Errand::Discover => discovery::run(job, journal).await.map(|()| None)?,
         Errand::LookUp => {
             journal.report_tables(vec![wire::table_report(&job.catalog.load(&job.table).await?)]).await?;
             None
@@ -39,38 +31,6 @@ pub(crate) async fn run(errand: Errand, job: &Job, journal: &RemoteJournal) -> R
 
 pub(crate) fn unknown_work() -> Error {
     Error::Refused("this worker does not know that kind of job; is it out of date?".to_owned())
-}
-
-/// Reports all that it can. If a part of the catalog could not be listed it then fails, so that no table is taken as gone.
-async fn discover(job: &Job, journal: &RemoteJournal) -> Result<()> {
-    let (mut names, mut first_gap) = (Vec::new(), None);
-    for listed in job.catalog.list_tables().await? {
-        match listed {
-            Ok(name) => names.push(name),
-            Err(error) => first_gap = first_gap.or(Some(error)),
-        }
-    }
-    names.sort();
-    job.report.begin("reading tables", names.len());
-    let mut pages =
-        futures::stream::iter(names).map(|name| look_at(job, name)).buffered(LOADS_AT_ONCE).chunks(TABLES_PER_REPORT);
-    while let Some(page) = pages.next().await {
-        job.report.advance(page.len());
-        journal.report_tables(page.into_iter().flatten().collect()).await?;
-    }
-    first_gap.map_or(Ok(()), |error| Err(error.into()))
-}
-
-/// `None` if the table was dropped since it was listed.
-async fn look_at(job: &Job, name: TableName) -> Option<TableReport> {
-    match job.catalog.load(&name).await {
-        Ok(table) => Some(wire::table_report(&table)),
-        Err(lake::Error::NoSuchTable(_)) => None,
-        Err(error) => {
-            let problem = fit_message(&cause_chain(&error));
-            Some(TableReport { namespace: name.namespace, table: name.table, problem, ..Default::default() })
-        }
-    }
 }
 
 fn verification(found: Verification) -> VerifyTableResponse {

@@ -5,15 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use icesweep_cleanup::journal::JournalError;
-use icesweep_cleanup::{self as cleanup, Error, Mode};
-use icesweep_lake::catalog::{self, Catalog, FilesystemCatalog};
-use icesweep_lake::storage::Storage;
-use icesweep_lake::{self as lake};
+use icesweep_cleanup::{self as cleanup, Error, Mode, Report};
+use icesweep_lake::storage::{Access, Storage};
+use icesweep_lake::{self as lake, Traffic, catalog};
 use icesweep_proto::fit_message;
 use icesweep_proto::v1::attempt::Outcome;
 use icesweep_proto::v1::job::Work;
 use icesweep_proto::v1::{CompleteRequest, ErrandResult, Failure, Job, ProcessWork};
-use icesweep_settings::{Action, cause_chain, duration};
+use icesweep_settings::{Action, Properties, Settings, cause_chain, duration};
 use tonic::Code;
 
 use crate::attempt::{Attempt, Stop};
@@ -102,27 +101,30 @@ async fn supervise(job: Job, attempt: Arc<Attempt>, link: Link, storage: Arc<dyn
     }
 }
 
-async fn execute(
-    job: Job,
-    attempt: Arc<Attempt>,
-    link: Link,
-    storage: Arc<dyn Storage>,
-) -> cleanup::Result<ErrandResult> {
+async fn execute(job: Job, attempt: Arc<Attempt>, link: Link, disk: Arc<dyn Storage>) -> cleanup::Result<ErrandResult> {
     let source = job.source.unwrap_or_default();
-    let catalog: Arc<dyn Catalog> = match &source.catalog {
-        Some(catalog) => catalog::connect(&wire::catalog_config(catalog), storage.clone()).await?,
-        None => Arc::new(FilesystemCatalog::by_path(storage.clone())),
-    };
+    let (config, table) = (source.catalog.as_ref().map(wire::catalog_config), wire::table_name(&source));
+    let (catalog_name, catalog_properties) =
+        config.clone().map(|config| (config.name, config.properties)).unwrap_or_default();
+    let settings = Settings::new(&job.settings, &Properties::new(), &catalog_properties);
+    if !table.table.is_empty() && !settings.table_filter()?.allows(&table.to_string()) {
+        let reason = format!("table {} is left out by discovery.include or discovery.exclude", source.name);
+        return Err(Error::Refused(reason));
+    }
+    let access = Access { disk, traffic: Arc::new(Traffic::new(&catalog_name, &settings)?) };
+    let _counter = RequestCounter(access.traffic.clone(), attempt.report.clone());
+    let catalog = catalog::connect(config.as_ref(), &access).await?;
     let journal = Arc::new(RemoteJournal::new(attempt.clone(), link));
     let mut task = cleanup::Job {
         process_id: attempt.lease.job_id,
         mode: Mode::DryRun,
-        table: wire::table_name(&source),
         overrides: job.settings,
-        catalog_properties: source.catalog.map(|catalog| catalog.properties).unwrap_or_default(),
+        catalog_properties,
         now_ms: SystemTime::UNIX_EPOCH.elapsed().map_or(0, duration::millis),
+        storage: catalog.storage(&table),
+        table,
         catalog,
-        storage,
+        access,
         journal: journal.clone(),
         report: attempt.report.clone(),
     };
@@ -135,6 +137,18 @@ async fn execute(
         }
         Some(Work::Errand(errand)) => errands::run(errand.try_into().unwrap_or_default(), &task, &journal).await,
         None => Err(errands::unknown_work()),
+    }
+}
+
+/// Puts the counts of requests to object stores into the summary, however the job ends.
+struct RequestCounter(Arc<Traffic>, Arc<Report>);
+
+impl Drop for RequestCounter {
+    fn drop(&mut self) {
+        let counts = self.0.counts();
+        if counts.iter().any(|(_, count)| *count > 0) {
+            counts.iter().for_each(|(kind, count)| self.1.note(&format!("requests-{kind}"), count));
+        }
     }
 }
 

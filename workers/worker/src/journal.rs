@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use async_trait::async_trait;
 use icesweep_cleanup::Journal;
 use icesweep_cleanup::journal::{Batch, BatchId, JournalError, Neighbour, Selection, Settlement, Trash};
-use icesweep_lake::Table;
+use icesweep_lake::{Place, Table};
 use icesweep_proto::time;
 use icesweep_proto::v1::read_journal_request::Selection as WireSelection;
 use icesweep_proto::v1::{
-    GiveTrashRequest, JournalRequest, OpenTableRequest, ReadJournalRequest, Renewal, ReportTablesRequest,
-    SettleRequest, TableReport,
+    GiveTrashRequest, JournalRequest, ListUnseenTablesRequest, ListUnseenTablesResponse, OpenTableRequest,
+    ReadJournalRequest, Renewal, ReportTablesRequest, SettleRequest, SightTablesRequest, TableReport,
 };
 use tokio::time::Instant;
 use tonic::{Code, Status};
@@ -40,6 +40,19 @@ impl RemoteJournal {
         Ok(())
     }
 
+    /// Returns the positions of the tables that must be read.
+    pub(crate) async fn sight_tables(&self, tables: &[TableReport]) -> Result<Vec<u32>, JournalError> {
+        let request = || SightTablesRequest { lease: Some(self.attempt.lease), tables: tables.to_vec() };
+        let response = self.link.call(async |mut client| client.sight_tables(request()).await).await;
+        Ok(response.map_err(|status| self.refused(&status))?.stale)
+    }
+
+    pub(crate) async fn unseen_tables(&self, after_table_id: i64) -> Result<ListUnseenTablesResponse, JournalError> {
+        let request = ListUnseenTablesRequest { lease: Some(self.attempt.lease), after_table_id };
+        let response = self.link.call(async |mut client| client.list_unseen_tables(request).await).await;
+        response.map_err(|status| self.refused(&status))
+    }
+
     fn refused(&self, status: &Status) -> JournalError {
         if status.code() != Code::Aborted {
             return JournalError::Failed(status.message().to_owned());
@@ -58,8 +71,12 @@ impl RemoteJournal {
 
 #[async_trait]
 impl Journal for RemoteJournal {
-    async fn open_table(&self, table: &Table) -> Result<Vec<Neighbour>, JournalError> {
-        let request = OpenTableRequest { lease: Some(self.attempt.lease), table: Some(wire::table_report(table)) };
+    async fn open_table(&self, table: &Table, also_swept: &[Place]) -> Result<Vec<Neighbour>, JournalError> {
+        let request = OpenTableRequest {
+            lease: Some(self.attempt.lease),
+            table: Some(wire::table_report(table)),
+            swept_locations: also_swept.iter().map(wire::plain).collect(),
+        };
         let sent_at = Instant::now();
         let response = self.link.call(async |mut client| client.open_table(request.clone()).await).await;
         let response = response.map_err(|status| self.refused(&status))?;
@@ -83,7 +100,7 @@ impl Journal for RemoteJournal {
             lease: Some(self.attempt.lease),
             selection: selection.into(),
             table_uuid: table.map(|table| table.metadata.table_uuid.clone()).unwrap_or_default(),
-            table_location: table.map(|table| table.location.to_string()).unwrap_or_default(),
+            table_location: table.map(|table| wire::plain(&table.location)).unwrap_or_default(),
             after_batch_id: 0,
         };
         let mut batches = Vec::new();

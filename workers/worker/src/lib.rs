@@ -3,6 +3,7 @@
 //! It never touches the process database or Redis, and it deletes only while it holds a lease that it can trust.
 
 mod attempt;
+mod discovery;
 mod errands;
 mod execute;
 mod journal;

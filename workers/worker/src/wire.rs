@@ -44,6 +44,11 @@ pub(crate) fn directive(number: i32) -> Directive {
     number.try_into().unwrap_or(Directive::Pause)
 }
 
+/// For a place that the coordinator compares with others.
+pub(crate) fn plain(place: &Place) -> String {
+    place.as_str().to_owned()
+}
+
 pub(crate) fn catalog_config(catalog: &Catalog) -> CatalogConfig {
     let Catalog { name, r#type, uri, warehouse, properties, .. } = catalog.clone();
     CatalogConfig { name, kind: r#type, uri, warehouse, properties }
@@ -72,12 +77,12 @@ pub(crate) fn table_report(table: &Table) -> TableReport {
         namespace: table.name.namespace.clone(),
         table: table.name.table.clone(),
         uuid: table.metadata.table_uuid.clone(),
-        location: table.location.to_string(),
-        write_locations: table.outside_folders().iter().map(Place::to_string).collect(),
+        location: plain(&table.location),
+        write_locations: table.outside_folders().iter().map(plain).collect(),
         format_version: table.metadata.format_version as i32,
         snapshot_count: table.metadata.snapshots.len() as i64,
         settings: settings.map(|(name, value)| (fit_message(name), fit_message(value))).collect(),
-        problem: String::new(),
+        ..Default::default()
     }
 }
 
@@ -91,7 +96,7 @@ pub(crate) fn batch(batch: &Batch) -> v1::Batch {
     };
     v1::Batch {
         table_uuid: batch.table_uuid.clone(),
-        table_location: batch.table_location.to_string(),
+        table_location: plain(&batch.table_location),
         files: batch.entries.iter().map(file).collect(),
         base_metadata: batch.base_metadata.as_ref().map(Place::to_string).unwrap_or_default(),
         trash_location: batch.trash.as_ref().map(|trash| trash.folder.to_string()).unwrap_or_default(),

@@ -35,11 +35,13 @@ pub async fn run(client: &Client, command: CatalogCommand, format: Format) -> Re
 }
 
 async fn create(client: &Client, add: CatalogAdd) -> Result<Catalog> {
+    // A REST catalog's warehouse is a name of the server's choosing.
+    let is_name = add.kind.trim().eq_ignore_ascii_case("rest");
     let catalog = Catalog {
         name: add.name,
         r#type: add.kind,
         uri: add.uri.as_deref().map(input::database_uri).unwrap_or_default(),
-        warehouse: add.warehouse.as_deref().map(input::location).unwrap_or_default(),
+        warehouse: add.warehouse.map(|typed| if is_name { typed } else { input::location(&typed) }).unwrap_or_default(),
         properties: input::pairs("--property", &add.property)?,
         ..Default::default()
     };

@@ -22,7 +22,11 @@ impl CatalogService for Api {
         let is_new = self.store.add_catalog(&catalog).await?;
         let discovered = self.discover(&catalog.name).await;
         if is_new && matches!(discovered, Err(Error::Precondition(_) | Error::NotFound(_))) {
-            self.store.remove_catalog(&catalog.name).await?;
+            match self.store.catalog(&catalog.name).await {
+                // Its `sync_error` names the part that could not be listed.
+                Ok(row) if row.confirmed => return Ok(Response::new(self.store.describe_catalog(row).await?)),
+                _ => self.store.remove_catalog(&catalog.name).await?,
+            }
         }
         Ok(Response::new(discovered?))
     }
@@ -134,9 +138,15 @@ fn checked(catalog: Catalog) -> Result<Catalog> {
         }
         "sql" | "jdbc" if uri.is_empty() => return invalid("a SQL catalog needs the URI of its database".to_owned()),
         "sql" | "jdbc" => "sql",
+        kind @ ("rest" | "hive") if uri.is_empty() => {
+            return invalid(format!("a {kind} catalog needs the URI of its server"));
+        }
+        "rest" => "rest",
+        "hive" => "hive",
+        "glue" => "glue",
         other => {
             return invalid(format!(
-                "catalog type {} is not supported; the types are filesystem and sql",
+                "catalog type {} is not supported; the types are filesystem, sql, rest, glue and hive",
                 quote(other)
             ));
         }

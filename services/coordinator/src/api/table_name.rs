@@ -1,6 +1,7 @@
 //! From what a user calls a table to its row.
 
 use icesweep_proto::v1::Errand;
+use icesweep_runtime::text::redact_uri;
 use icesweep_settings::{Properties, quote};
 
 use super::Api;
@@ -25,6 +26,9 @@ fn parse(text: &str) -> Result<Typed<'_>> {
     if let Some(path) = as_path(text) {
         return Ok(Typed::Path(path));
     }
+    if text.contains("://") && redact_uri(text) != text {
+        return Err(Error::Invalid("a table's URL must hold no password; give credentials to the worker".to_owned()));
+    }
     match text.split_once('.') {
         Some((catalog, rest)) if !catalog.is_empty() && !rest.is_empty() && !catalog.contains('/') => {
             Ok(Typed::InCatalog(catalog, rest))
@@ -47,8 +51,15 @@ pub(super) fn as_path(text: &str) -> Option<String> {
             path.split('/').filter(|part| !matches!(*part, "" | ".")).collect::<Vec<_>>().join("/")
         ));
     }
-    let is_url = text.split_once("://").is_some_and(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_alphanumeric()));
-    is_url.then(|| text.trim_end_matches('/').to_owned())
+    let (scheme, rest) =
+        text.split_once("://").filter(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_alphanumeric()))?;
+    // A path is shown and logged, so it may hold no password.
+    if rest.split('/').next()?.rsplit_once('@').is_some_and(|(login, _)| login.contains(':')) {
+        return None;
+    }
+    let scheme = scheme.to_ascii_lowercase();
+    let scheme = if matches!(scheme.as_str(), "s3a" | "s3n") { "s3" } else { &scheme };
+    Some(format!("{scheme}://{}", rest.trim_end_matches('/')))
 }
 
 /// Each way to read `a.b.c` as a namespace and a name, the usual one first. Names may hold dots.
@@ -170,6 +181,12 @@ mod tests {
         for text in ["/a/b.c", " /a//b.c/ ", "file:/a/b.c", "FILE:///a/./b.c", "file://localhost/a/b.c"] {
             assert_eq!(parse(text).unwrap(), Typed::Path("/a/b.c".into()), "{text}");
         }
+    }
+
+    #[test]
+    fn a_url_has_one_scheme_and_no_password() {
+        assert_eq!(parse("S3A://b/t/").unwrap(), Typed::Path("s3://b/t".into()));
+        assert!(!parse("s3://me:hunter2@b/t").unwrap_err().to_string().contains("hunter2"));
     }
 
     #[test]

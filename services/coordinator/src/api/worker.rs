@@ -52,8 +52,11 @@ impl WorkerService for Api {
     }
 
     async fn open_table(&self, request: Request<OpenTableRequest>) -> Reply<OpenTableResponse> {
-        let OpenTableRequest { lease, table } = request.into_inner();
-        Ok(Response::new(self.store.open_table(lease.unwrap_or_default(), &table.unwrap_or_default()).await?))
+        let OpenTableRequest { lease, table, swept_locations } = request.into_inner();
+        at_most("swept_locations", &swept_locations)?;
+        let opened =
+            self.store.open_table(lease.unwrap_or_default(), &table.unwrap_or_default(), &swept_locations).await;
+        Ok(Response::new(opened?))
     }
 
     async fn read_journal(&self, request: Request<ReadJournalRequest>) -> Reply<ReadJournalResponse> {
@@ -78,6 +81,19 @@ impl WorkerService for Api {
         at_most("tables", &tables)?;
         self.store.report_tables(lease.unwrap_or_default(), &tables).await?;
         Ok(Response::new(ReportTablesResponse {}))
+    }
+
+    async fn sight_tables(&self, request: Request<SightTablesRequest>) -> Reply<SightTablesResponse> {
+        let SightTablesRequest { lease, tables } = request.into_inner();
+        at_most("tables", &tables)?;
+        Ok(Response::new(SightTablesResponse {
+            stale: self.store.sight_tables(lease.unwrap_or_default(), &tables).await?,
+        }))
+    }
+
+    async fn list_unseen_tables(&self, request: Request<ListUnseenTablesRequest>) -> Reply<ListUnseenTablesResponse> {
+        let ListUnseenTablesRequest { lease, after_table_id } = request.into_inner();
+        Ok(Response::new(self.store.unseen_tables(lease.unwrap_or_default(), after_table_id).await?))
     }
 
     async fn complete(&self, request: Request<CompleteRequest>) -> Reply<CompleteResponse> {

@@ -71,7 +71,12 @@ impl Store {
         Ok(renewal.directive())
     }
 
-    pub(crate) async fn open_table(&self, lease: Lease, report: &TableReport) -> Result<OpenTableResponse> {
+    pub(crate) async fn open_table(
+        &self,
+        lease: Lease,
+        report: &TableReport,
+        also_swept: &[String],
+    ) -> Result<OpenTableResponse> {
         let (table_id, renewal) = if lease.errand {
             let saved = self.report_tables(lease, std::slice::from_ref(report)).await?;
             (saved.first().copied().unwrap_or_default(), self.renewal(Directive::Unspecified))
@@ -84,7 +89,8 @@ impl Store {
             tx.commit().await?;
             (table_id, renewal)
         };
-        let (neighbours, more_neighbours) = self.neighbours(table_id, &report.location).await?;
+        let (neighbours, more_neighbours) =
+            self.neighbours(table_id, also_swept.iter().chain([&report.location])).await?;
         Ok(OpenTableResponse { renewal: Some(renewal), neighbours, more_neighbours })
     }
 
@@ -111,9 +117,9 @@ impl Store {
         let failure = if request.outcome() == Outcome::Failed { request.message.as_str() } else { "" };
         tx.advance(&process, next, failure).await?;
         match request.failure() {
-            Failure::NoSuchTable => tables::mark_missing(&tx.db, vec![process.table_id]).await?,
+            Failure::NoSuchTable => tables::mark_gone(&tx.db, tables::find(&tx.db, process.table_id).await?).await?,
             Failure::Damage => {
-                let reason = format!("process {} removed files that the table needs", process.process_id);
+                let reason = format!("process {} removed something that the table needs", process.process_id);
                 pauses::set(&tx.db, &Scope::Table(process.table_id), &reason).await?;
             }
             Failure::Retryable | Failure::Unspecified => {}

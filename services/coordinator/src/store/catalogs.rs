@@ -6,9 +6,9 @@ use icesweep_runtime::text::{redact_uri, redact_value};
 use icesweep_settings::duration::millis;
 use icesweep_settings::quote;
 use sea_orm::sea_query::{Condition, Expr, ExprTrait, Func};
-use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, PaginatorTrait, QueryFilter, QueryOrder, QuerySelect};
+use sea_orm::{ColumnTrait, EntityTrait, PaginatorTrait, QueryFilter, QueryOrder, QuerySelect};
 
-use super::entity::{catalog, errand, identifier, state};
+use super::entity::{catalog, errand, identifier};
 use super::{Authority, NewErrand, Store, clock, errands, from_json, tables, to_json, upsert};
 use crate::error::{Error, Result};
 
@@ -61,7 +61,8 @@ impl Store {
         // Errands first: that waits out a discovery's report and refuses its next one.
         errand::Entity::delete_many().filter(errand::Column::CatalogName.eq(name)).exec(&db).await?;
         catalog::Entity::delete_by_id(name).exec(&db).await?;
-        tables::mark_missing(&db, table_ids(&db, name, Condition::all()).await?).await?;
+        let ids = tables::present(Some(name), Condition::all()).select_only().column(identifier::Column::TableId);
+        tables::mark_missing(&db, ids.into_tuple().all(&db).await?).await?;
         Ok(db.commit().await?)
     }
 
@@ -140,41 +141,6 @@ impl Store {
         }
         Ok(db.commit().await?)
     }
-}
-
-/// Only a discovery that ended well and found something can show that a table has gone.
-pub(super) async fn finish_discovery(
-    database: &impl ConnectionTrait,
-    errand: &errand::Model,
-    error: Option<String>,
-    now: i64,
-) -> Result<()> {
-    let name = errand.catalog_name.as_str();
-    let seen = tables::present(Some(name), Condition::all().add(state::Column::SeenAt.gte(errand.created_at)));
-    if error.is_none() && seen.one(database).await?.is_some() {
-        let unseen =
-            table_ids(database, name, Condition::all().add(state::Column::SeenAt.lt(errand.created_at))).await?;
-        tables::mark_missing(database, unseen).await?;
-    }
-    if let Some(error) = &error {
-        tracing::warn!(catalog = name, error, "discovery failed");
-    }
-    (catalog::Entity::update_many().col_expr(catalog::Column::SyncedAt, Expr::val(now)))
-        .col_expr(catalog::Column::Confirmed, Expr::col(catalog::Column::Confirmed).or(Expr::val(error.is_none())))
-        .col_expr(catalog::Column::SyncError, Expr::val(error))
-        .filter(catalog::Column::Name.eq(name))
-        .exec(database)
-        .await?;
-    Ok(())
-}
-
-async fn table_ids(database: &impl ConnectionTrait, catalog: &str, condition: Condition) -> Result<Vec<i64>> {
-    Ok(tables::present(Some(catalog), condition)
-        .select_only()
-        .column(identifier::Column::TableId)
-        .into_tuple()
-        .all(database)
-        .await?)
 }
 
 /// A catalog belongs to a bucket as a table with this id would.

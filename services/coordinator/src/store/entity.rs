@@ -127,6 +127,13 @@ entity!(state, "table_state", {
     /// Not found at the latest look. Its history stays, and it comes back if it is seen again.
     pub missing: bool,
     pub seen_at: i64,
+    /// A hash of the version that its catalog listed when it was read. Empty if the next discovery must read it.
+    pub version: String,
+    /// A hash of its UUID and location, which a rename keeps.
+    pub table_key: String,
+    /// The key of the table that had this name until `former_until`, while no other name has turned up for that one.
+    pub former_key: String,
+    pub former_until: i64,
 });
 
 entity!(place, "table_place", {

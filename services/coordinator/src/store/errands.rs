@@ -5,7 +5,7 @@
 use icesweep_proto::fit_message;
 use icesweep_proto::v1::attempt::Outcome;
 use icesweep_proto::v1::job::Work;
-use icesweep_proto::v1::{CompleteRequest, Directive, Errand, Failure, Job, Lease, TableReport};
+use icesweep_proto::v1::{CompleteRequest, Directive, Errand, Failure, Job, Lease};
 use icesweep_settings::Properties;
 use icesweep_settings::duration::millis;
 use prost::Message;
@@ -15,7 +15,7 @@ use sea_orm::{
 };
 
 use super::entity::errand;
-use super::{MAX_RETRIES, Store, catalogs, clock, from_json, insert, tables, to_json};
+use super::{MAX_RETRIES, Store, clock, discovery, from_json, insert, tables, to_json};
 use crate::error::{Error, Result};
 
 /// How long a result waits for whoever asked.
@@ -157,25 +157,6 @@ impl Store {
         Ok(Directive::Revoked)
     }
 
-    /// Returns the ids of the tables that were saved.
-    pub(crate) async fn report_tables(&self, lease: Lease, reports: &[TableReport]) -> Result<Vec<i64>> {
-        let (db, row) = self.begin_errand(lease).await?;
-        let now = clock::now(&db).await?;
-        let mut saved = Vec::new();
-        for report in reports {
-            match tables::register(&db, (&row.catalog_name, &report.namespace, &report.table)).await? {
-                Some(table) => table.save(&db, report, now).await.map(|()| saved.push(table.id()))?,
-                None => tracing::warn!(
-                    catalog = row.catalog_name,
-                    table = report.table,
-                    "passed over a table whose name is too long"
-                ),
-            }
-        }
-        db.commit().await?;
-        Ok(saved)
-    }
-
     pub(super) async fn complete_errand(&self, request: &CompleteRequest) -> Result<()> {
         let lease = request.lease.unwrap_or_default();
         if matches!(request.outcome(), Outcome::HandedBack | Outcome::Canceled) {
@@ -197,14 +178,9 @@ impl Store {
             .exec(&db)
             .await?;
         if row.kind == Errand::Discover.as_str_name() {
-            catalogs::finish_discovery(&db, &row, (result.outcome() == Outcome::Failed).then_some(result.message), now)
-                .await?;
+            discovery::finish(&db, &row, (result.outcome() == Outcome::Failed).then_some(result.message), now).await?;
         } else if result.failure() == Failure::NoSuchTable {
-            tables::mark_missing(
-                &db,
-                tables::find_at(&db, row.address()).await?.iter().map(|table| table.id()).collect(),
-            )
-            .await?;
+            tables::mark_gone(&db, tables::find_at(&db, row.address()).await?).await?;
         }
         Ok(db.commit().await?)
     }
@@ -220,7 +196,7 @@ impl Store {
         Ok(old.exec(&self.database).await.map(drop)?)
     }
 
-    async fn begin_errand(&self, lease: Lease) -> Result<(DatabaseTransaction, errand::Model)> {
+    pub(super) async fn begin_errand(&self, lease: Lease) -> Result<(DatabaseTransaction, errand::Model)> {
         let db = self.begin().await?;
         let row = errand::Entity::find().filter(is_current(lease)).lock_exclusive().one(&db).await?;
         Ok((db, row.filter(|_| lease.errand).ok_or(Error::StaleAttempt(lease))?))

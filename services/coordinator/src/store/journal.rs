@@ -238,7 +238,7 @@ async fn link(database: &impl ConnectionTrait, process_id: i64, batch_id: i64) -
 }
 
 /// Batches belong to a table's UUID and location, so they follow a rename and never pass to a namesake.
-fn table_key(uuid: &str, location: &str) -> String {
+pub(super) fn table_key(uuid: &str, location: &str) -> String {
     format!("{:032x}", xxhash_rust::xxh3::xxh3_128(format!("{uuid} {location}").as_bytes()))
 }
 

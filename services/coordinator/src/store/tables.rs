@@ -12,7 +12,7 @@ use sea_orm::{
 };
 
 use super::entity::{catalog, identifier, place, schedule, state};
-use super::{Store, from_json, journal, schedules, to_json, upsert};
+use super::{Store, discovery, from_json, journal, renames, schedules, to_json, upsert};
 use crate::error::Result;
 
 /// The `catalog_name` of tables that are known by their paths. No catalog can have this name.
@@ -55,8 +55,11 @@ impl KnownTable {
         let Some(source) = self.source(database).await? else { return Ok(()) };
         let mut state =
             state::Model { missing: false, seen_at: now, problem: fit_message(&report.problem), ..self.state.clone() };
+        state.version = discovery::version_hash(if report.problem.is_empty() { &report.version } else { "" });
         // A table that cannot be read just now keeps what was known of it.
         if report.problem.is_empty() {
+            state.table_key =
+                if report.uuid.is_empty() { String::new() } else { journal::table_key(&report.uuid, &report.location) };
             state.uuid = fit_message(&report.uuid).chars().take(64).collect();
             state.location = fit_message(&report.location);
             (state.format_version, state.snapshot_count) = (report.format_version, report.snapshot_count);
@@ -68,7 +71,16 @@ impl KnownTable {
                 state.problem = fit_message(&schedules::align(database, self.id(), &settings, now).await?);
             }
         }
-        upsert::<state::Entity>(database, state, state::Column::iter().skip(1)).await
+        let (key, earlier_key) = (state.table_key.clone(), self.state.table_key.as_str());
+        if key != earlier_key && !earlier_key.is_empty() {
+            (state.former_key, state.former_until) = (earlier_key.to_owned(), now);
+        }
+        upsert::<state::Entity>(database, state, state::Column::iter().skip(1)).await?;
+        if key != earlier_key || self.state.missing {
+            renames::follow(database, earlier_key).await?;
+            renames::follow(database, &key).await?;
+        }
+        Ok(())
     }
 }
 
@@ -105,7 +117,7 @@ pub(super) async fn find_many(
     Ok(tables.into_iter().map(|table| (table.id(), table)).collect())
 }
 
-async fn find_where(
+pub(super) async fn find_where(
     database: &impl ConnectionTrait,
     query: sea_orm::Select<identifier::Entity>,
 ) -> Result<Vec<KnownTable>> {
@@ -170,6 +182,13 @@ pub(super) async fn register(
     }
     upsert::<state::Entity>(database, table.state.clone(), []).await?;
     Ok(Some(table))
+}
+
+/// For a table that its catalog no longer has under this name.
+pub(super) async fn mark_gone(database: &impl ConnectionTrait, table: Option<KnownTable>) -> Result<()> {
+    let Some(table) = table else { return Ok(()) };
+    mark_missing(database, vec![table.id()]).await?;
+    renames::follow(database, &table.state.table_key).await
 }
 
 pub(super) async fn mark_missing(database: &impl ConnectionTrait, table_ids: Vec<i64>) -> Result<()> {
@@ -257,15 +276,22 @@ impl Store {
         Ok(tables.into_iter().map(describe).collect())
     }
 
-    /// The other tables that were last seen below `location` or at or above it, and whether there are more.
-    pub(super) async fn neighbours(&self, table_id: i64, location: &str) -> Result<(Vec<TableSource>, bool)> {
-        let key = place_key(location);
-        let above = key.match_indices('/').map(|(end, _)| &key[..=end]).chain([key.as_str()]);
-        // `0` is the character after `/`.
-        let below =
-            place::Column::Place.gt(&key).and(place::Column::Place.lt(format!("{}0", key.trim_end_matches('/'))));
+    /// The other tables that were last seen below one of `folders` or at or above it, and whether there are more.
+    pub(super) async fn neighbours(
+        &self,
+        table_id: i64,
+        folders: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<(Vec<TableSource>, bool)> {
+        let near = |key: String| {
+            let above = key.match_indices('/').map(|(end, _)| &key[..=end]).chain([key.as_str()]);
+            // `0` is the character after `/`.
+            let end = format!("{}0", key.trim_end_matches('/'));
+            place::Column::Place.is_in(above).or(place::Column::Place.gt(&key).and(place::Column::Place.lt(end)))
+        };
+        let is_near =
+            folders.into_iter().map(|folder| near(place_key(folder.as_ref()))).fold(Condition::any(), Condition::add);
         let ids: Vec<i64> = (place::Entity::find().select_only().column(place::Column::TableId).distinct())
-            .filter(place::Column::Place.is_in(above).or(below))
+            .filter(is_near)
             .filter(place::Column::TableId.ne(table_id))
             .limit(MAX_NEIGHBOURS + 1)
             .into_tuple()

@@ -2,6 +2,7 @@
 
 mod cleared;
 mod damage;
+mod lost_refs;
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use icesweep_lake::{Place, Table};
 use self::cleared::Sighting;
 use crate::error::Failures;
 use crate::guards::Guarded;
-use crate::journal::{Batch, BatchId, Entry, Selection, Settlement, State};
+use crate::journal::{Batch, BatchId, Entry, Outcome, Selection, Settlement, State};
 use crate::live::LiveSet;
 use crate::plan::{Plan, SavedPlan};
 use crate::{Error, Job, Report, Result, orphans, trash};
@@ -101,6 +102,9 @@ impl<'a> Deleter<'a> {
 
     /// No commit of this job may still be undecided.
     pub(crate) async fn finish_batches(&mut self) -> Result<()> {
+        if self.job.catalog.may_drop_new_refs() && self.open_batches().any(|batch| !batch.removal.is_empty()) {
+            self.check_refs().await?;
+        }
         while let Some(open) = self.open.pop_front() {
             self.finish_batch(open).await?;
         }
@@ -118,12 +122,29 @@ impl<'a> Deleter<'a> {
         outcome?;
         if self.head.metadata_file != self.guarded.table.metadata_file {
             // Only so that lists show the table as it now is. The work is done, whatever the answer.
-            let _ = self.job.journal.open_table(&self.head).await;
+            let _ = self.job.open(&self.head).await;
         }
         if self.saved.is_none() {
             self.empty_lapsed_trash().await?;
         }
         self.failures.into_result("deleted")
+    }
+
+    /// If a commit has dropped a new ref, keeps every file of every expiry that is on record, and fails.
+    async fn check_refs(&mut self) -> Result<()> {
+        self.get_ready().await?;
+        for batch in self.open_batches() {
+            let Some(loss) = lost_refs::find(&self.head, batch).await? else { continue };
+            // The first batch shows the loss, so it is settled last, in case this job dies on the way.
+            for OpenBatch { id, batch, .. } in self.open.iter().rev().filter(|open| open.batch.base_metadata.is_some())
+            {
+                let outcomes =
+                    batch.unsettled().map(|(index, _)| Outcome::new(index, State::Kept, "lost-ref")).collect();
+                self.job.journal.settle(*id, Settlement { outcomes, ..Settlement::default() }).await?;
+            }
+            return Err(loss);
+        }
+        Ok(())
     }
 
     async fn finish_batch(&mut self, OpenBatch { id, mut batch, is_inherited }: OpenBatch) -> Result<()> {

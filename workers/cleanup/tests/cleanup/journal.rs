@@ -51,7 +51,7 @@ impl MemoryJournal {
 
 #[async_trait]
 impl Journal for MemoryJournal {
-    async fn open_table(&self, _: &Table) -> Result<Vec<Neighbour>, JournalError> {
+    async fn open_table(&self, _: &Table, _: &[Place]) -> Result<Vec<Neighbour>, JournalError> {
         self.call("open", |_| Vec::new()).await
     }
 

@@ -11,6 +11,7 @@ use icesweep_cleanup::journal::State;
 use icesweep_cleanup::{Job, Mode, Result};
 use icesweep_lake::TableName;
 use icesweep_lake::catalog::FilesystemCatalog;
+use icesweep_lake::storage::Access;
 use icesweep_sample::{DAY_MS, SampleTable, files_below, now_ms, read_ids};
 use icesweep_settings::{Action, Properties};
 
@@ -82,6 +83,7 @@ impl World {
             now_ms: now_ms(),
             catalog: Arc::new(FilesystemCatalog::by_path(Arc::new(hook.clone()))),
             storage: Arc::new(hook.clone()),
+            access: Access::new(Arc::new(hook.clone())),
             journal: Arc::new(MemoryJournal { record: self.record.clone(), hook }),
             report: Arc::default(),
         };

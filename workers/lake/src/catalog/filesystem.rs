@@ -7,8 +7,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use icesweep_settings::cause_chain;
 
-use super::{Catalog, Commit};
-use crate::metadata::{Removal, is_metadata_name, next_metadata};
+use super::{Catalog, Commit, Listing};
+use crate::metadata::{Change, is_metadata_name, next_metadata};
 use crate::storage::{Child, Storage};
 use crate::{Error, Place, Result, Table, TableName};
 
@@ -45,7 +45,7 @@ impl FilesystemCatalog {
         for part in name.namespace.split('.').filter(|part| !part.is_empty()) {
             level.push(part);
             let deeper = folder.join(&level.join("."));
-            if self.storage.exists(&deeper).await? {
+            if self.storage.has_folder(&deeper).await? {
                 folder = deeper;
                 level.clear();
             }
@@ -67,7 +67,7 @@ impl FilesystemCatalog {
                 "only its catalog knows the current version of {folder}; add that catalog with \
                  `icesweep catalog add` and name the table as catalog.namespace.table"
             ))
-        } else if self.storage.exists(folder).await? {
+        } else if self.storage.has_folder(folder).await? {
             Error::NoSuchTable(format!("{folder} is not an Iceberg table: it has no metadata/vN.metadata.json"))
         } else {
             Error::NoSuchTable(format!("there is no table at {folder}"))
@@ -109,30 +109,34 @@ impl Catalog for FilesystemCatalog {
         self.warehouse.is_some()
     }
 
-    async fn list_tables(&self) -> Result<Vec<Result<TableName>>> {
-        let Some(warehouse) = &self.warehouse else { return Ok(Vec::new()) };
+    fn storage(&self, _: &TableName) -> Arc<dyn Storage> {
+        self.storage.clone()
+    }
+
+    async fn list_tables(&self, listing: &Listing) -> Result<()> {
+        let Some(warehouse) = &self.warehouse else { return Ok(()) };
         if self.storage.children(warehouse).await?.is_none() {
             return Err(Error::Unsupported(format!("the warehouse {warehouse} is not a folder")));
         }
-        let mut tables = Vec::new();
         let mut pending = vec![(warehouse.clone(), Vec::<String>::new())];
         while let Some((folder, levels)) = pending.pop() {
-            let (is_table, subfolders) = match self.explore(&folder).await {
+            let (is_table, mut subfolders) = match self.explore(&folder).await {
                 Ok(found) => found,
                 Err(error) => {
-                    tables.push(Err(error));
+                    listing.gap(&levels.join("."), error).await;
                     continue;
                 }
             };
             if let Some((table, namespace)) = levels.split_last().filter(|_| is_table) {
-                tables.push(Ok(TableName { namespace: namespace.join("."), table: table.clone() }));
+                listing.table(&namespace.join("."), table, "").await;
             }
             if levels.len() <= MAX_NAMESPACE_DEPTH {
-                pending
-                    .extend(subfolders.into_iter().map(|name| (folder.join(&name), [&levels[..], &[name]].concat())));
+                subfolders.sort();
+                let deeper = |name: String| (folder.join(&name), [&levels[..], &[name]].concat());
+                pending.extend(subfolders.into_iter().rev().map(deeper));
             }
         }
-        Ok(tables)
+        Ok(())
     }
 
     async fn load(&self, name: &TableName) -> Result<Table> {
@@ -156,8 +160,19 @@ impl Catalog for FilesystemCatalog {
         self.is_highest(table).await
     }
 
-    async fn commit(&self, base: &Table, removal: &Removal, now_ms: i64) -> Result<Commit> {
-        let next = next_metadata(base, removal, now_ms)?;
+    async fn check_can_commit(&self, table: &Table) -> Result<()> {
+        if self.storage.enforces_create(&table.metadata_file.parent()).await? {
+            return Ok(());
+        }
+        Err(Error::Unsupported(format!(
+            "the store that holds {} does not enforce conditional writes, so a commit could overwrite another \
+             writer's; register the table in a SQL, REST, Glue or Hive catalog",
+            table.location
+        )))
+    }
+
+    async fn commit(&self, base: &Table, change: &Change, now_ms: i64) -> Result<Commit> {
+        let next = next_metadata(base, change, now_ms)?;
         let file = next_file(base, next.extension);
         if !self.is_highest(base).await? {
             return Ok(Commit::Conflict);

@@ -1,6 +1,11 @@
 //! Catalogs: where a table's current version is recorded, and the one seam through which commits go.
 
 mod filesystem;
+mod glue;
+mod hive;
+mod listing;
+mod pointers;
+mod rest;
 mod sql;
 mod sql_uri;
 
@@ -10,9 +15,11 @@ use async_trait::async_trait;
 use icesweep_settings::{Properties, quote};
 
 pub use filesystem::FilesystemCatalog;
+pub use listing::{Listed, Listing};
+use pointers::PointerCatalog;
 
-use crate::metadata::Removal;
-use crate::storage::Storage;
+use crate::metadata::Change;
+use crate::storage::{Access, Storage};
 use crate::{Error, Place, Result, Table, TableName};
 
 /// How to reach a catalog. It can hold secrets, so it has no `Debug`.
@@ -42,8 +49,16 @@ pub trait Catalog: Send + Sync {
         false
     }
 
-    /// Every table, and an error for each part of the catalog that could not be listed.
-    async fn list_tables(&self) -> Result<Vec<Result<TableName>>>;
+    /// True if a commit can take out a ref that was made after its base.
+    fn may_drop_new_refs(&self) -> bool {
+        false
+    }
+
+    /// Reaches a table's files without loading it.
+    fn storage(&self, name: &TableName) -> Arc<dyn Storage>;
+
+    /// Sends every table, and a gap for each namespace that could not be listed.
+    async fn list_tables(&self, listing: &Listing) -> Result<()>;
 
     /// Loads the table's true head, from no cache.
     async fn load(&self, name: &TableName) -> Result<Table>;
@@ -51,19 +66,35 @@ pub trait Catalog: Send + Sync {
     /// A cheap check that `table` is still the head.
     async fn is_head(&self, table: &Table) -> Result<bool>;
 
+    /// Refuses a table to which no commit could be made safely.
+    async fn check_can_commit(&self, _table: &Table) -> Result<()> {
+        Ok(())
+    }
+
     /// Commits only if `base` is still the head. An error means that nothing was committed.
-    async fn commit(&self, base: &Table, removal: &Removal, now_ms: i64) -> Result<Commit>;
+    async fn commit(&self, base: &Table, change: &Change, now_ms: i64) -> Result<Commit>;
 }
 
-pub async fn connect(config: &CatalogConfig, storage: Arc<dyn Storage>) -> Result<Arc<dyn Catalog>> {
-    match config.kind.as_str() {
+/// With no `config`, each table's name is its path.
+pub async fn connect(config: Option<&CatalogConfig>, access: &Access) -> Result<Arc<dyn Catalog>> {
+    let Some(config) = config else {
+        return Ok(Arc::new(FilesystemCatalog::by_path(access.storage(&Properties::new()))));
+    };
+    let storage = access.storage(&config.properties);
+    let failed = Error::of_catalog(&config.name, "connect to");
+    Ok(match config.kind.as_str() {
         "filesystem" => {
             let warehouse = Place::parse(&config.warehouse).ok_or_else(|| {
                 Error::Unsupported(format!("the warehouse {} is not an absolute path", quote(&config.warehouse)))
             })?;
-            Ok(Arc::new(FilesystemCatalog::at(warehouse, storage)))
+            Arc::new(FilesystemCatalog::at(warehouse, storage))
         }
-        "sql" => Ok(Arc::new(sql::SqlCatalog::connect(config, storage).await?)),
-        other => Err(Error::Unsupported(format!("this worker does not know the catalog type {}", quote(other)))),
-    }
+        "sql" => PointerCatalog::shared(config, sql::Sql::connect(config).await?, storage),
+        "glue" => PointerCatalog::shared(config, glue::Glue::new(config).map_err(failed)?, storage),
+        "hive" => PointerCatalog::shared(config, hive::Hive::new(config).map_err(failed)?, storage),
+        "rest" => Arc::new(rest::RestCatalog::connect(config, access.clone()).await.map_err(failed)?),
+        other => {
+            return Err(Error::Unsupported(format!("this worker does not know the catalog type {}", quote(other))));
+        }
+    })
 }

@@ -1,38 +1,35 @@
 //! The `iceberg_tables` table that Java's JdbcCatalog and PyIceberg's SqlCatalog share, in both schema versions.
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
 use icesweep_settings::quote;
-use sea_orm::sea_query::{Asterisk, Condition, Expr, ExprTrait, Query};
+use sea_orm::sea_query::{Asterisk, Condition, Expr, ExprTrait, Order, Query};
 use sea_orm::{ConnectionTrait, DatabaseConnection, DbErr, QueryResult};
 
-use super::{Catalog, CatalogConfig, Commit, sql_uri};
-use crate::metadata::{Removal, next_metadata};
-use crate::storage::Storage;
-use crate::{Error, Place, Result, Table, TableName};
+use super::pointers::Pointers;
+use super::{CatalogConfig, Commit, Listing, sql_uri};
+use crate::{Error, Result, Table, TableName};
 
 const TABLES: &str = "iceberg_tables";
-/// Starts the UUID in the name of each metadata file that icesweep writes. Other tools parse the rest of the name.
-const MARK: &str = "1ce5eeb0";
+const PAGE: u64 = 1_000;
 
-pub(super) struct SqlCatalog {
+pub(super) struct Sql {
     name: String,
     /// The value of the `catalog_name` column.
     stored_name: String,
     database: DatabaseConnection,
-    storage: Arc<dyn Storage>,
 }
 
-impl SqlCatalog {
-    pub(super) async fn connect(config: &CatalogConfig, storage: Arc<dyn Storage>) -> Result<Self> {
+struct Row {
+    name: TableName,
+    pointer: Option<String>,
+    is_view: bool,
+}
+
+impl Sql {
+    pub(super) async fn connect(config: &CatalogConfig) -> Result<Self> {
         let given = ["catalog-name", "catalog_name"].iter().find_map(|key| config.properties.get(*key));
         let stored_name = given.unwrap_or(&config.name).trim().to_owned();
-        Ok(SqlCatalog { name: config.name.clone(), stored_name, database: sql_uri::connect(config).await?, storage })
-    }
-
-    fn failed(&self, operation: &'static str) -> impl Fn(DbErr) -> Error {
-        move |cause| Error::Catalog { operation, catalog: self.name.clone(), cause: cause.into() }
+        Ok(Sql { name: config.name.clone(), stored_name, database: sql_uri::connect(config).await? })
     }
 
     fn in_catalog(&self) -> Condition {
@@ -45,21 +42,18 @@ impl SqlCatalog {
             .add(Expr::col("table_name").eq(&name.table))
     }
 
-    async fn tables_where(&self, condition: Condition) -> Result<Vec<(TableName, Option<String>)>> {
-        let query = Query::select().column(Asterisk).from(TABLES).cond_where(condition).to_owned();
-        let rows = self.database.query_all(&query).await.map_err(self.failed("read"))?;
+    /// One page, in the order of the table's key.
+    async fn rows_where(&self, condition: Condition) -> Result<Vec<Row>> {
+        let mut query = Query::select();
+        query.column(Asterisk).from(TABLES).cond_where(condition).limit(PAGE);
+        query.order_by("table_namespace", Order::Asc).order_by("table_name", Order::Asc);
+        let failed = Error::of_catalog::<DbErr>(&self.name, "read");
         let read = |row: &QueryResult| {
             let name =
                 TableName { namespace: row.try_get("", "table_namespace")?, table: row.try_get("", "table_name")? };
-            Ok((name, row.try_get("", "metadata_location")?))
+            Ok(Row { name, pointer: row.try_get("", "metadata_location")?, is_view: is_view(row) })
         };
-        rows.iter().filter(|row| !is_view(row)).map(read).collect::<Result<_, DbErr>>().map_err(self.failed("read"))
-    }
-
-    async fn pointer(&self, name: &TableName) -> Result<Option<String>> {
-        let rows = self.tables_where(self.row_of(name)).await?;
-        // MySQL matches names in any letter case, which would give one table many names.
-        Ok(rows.into_iter().find(|(stored, _)| stored == name).and_then(|(_, pointer)| pointer))
+        self.database.query_all(&query).await.and_then(|rows| rows.iter().map(read).collect()).map_err(failed)
     }
 
     /// An empty result is more often a wrong name than an empty catalog, if the database holds others.
@@ -82,64 +76,42 @@ impl SqlCatalog {
 }
 
 #[async_trait]
-impl Catalog for SqlCatalog {
-    async fn list_tables(&self) -> Result<Vec<Result<TableName>>> {
-        let tables = self.tables_where(self.in_catalog()).await?;
-        if tables.is_empty() {
+impl Pointers for Sql {
+    async fn list(&self, listing: &Listing) -> Result<()> {
+        let mut rows = self.rows_where(self.in_catalog()).await?;
+        if rows.is_empty() {
             self.check_name().await?;
         }
-        Ok(tables.into_iter().map(|(name, _)| Ok(name)).collect())
-    }
-
-    async fn load(&self, name: &TableName) -> Result<Table> {
-        let pointer = self.pointer(name).await?;
-        let pointer =
-            pointer.ok_or_else(|| Error::NoSuchTable(format!("catalog {} has no table {name}", self.name)))?;
-        let file = Place::parse(&pointer).ok_or_else(|| {
-            Error::Unsupported(format!("the catalog gives table {name} the relative path {}", quote(&pointer)))
-        })?;
-        Table::read(self.storage.clone(), name.clone(), file, pointer).await
-    }
-
-    async fn is_head(&self, table: &Table) -> Result<bool> {
-        Ok(self.pointer(&table.name).await?.is_some_and(|pointer| pointer == table.pointer))
-    }
-
-    async fn commit(&self, base: &Table, removal: &Removal, now_ms: i64) -> Result<Commit> {
-        let next = next_metadata(base, removal, now_ms)?;
-        let base_version = base.metadata_file.name().split('-').next().and_then(|digits| digits.parse::<u64>().ok());
-        let version = base_version.map_or(0, |version| version.saturating_add(1));
-        let pointer = format!("{}/{version:05}-{}{}", base.metadata_folder_spelling(), marked_uuid(), next.extension);
-        let file = base.locate(&pointer)?;
-        if !self.storage.create(&file, next.contents).await? {
-            return Ok(Commit::Conflict);
+        while let Some(last) = rows.last() {
+            for Row { name, pointer, .. } in rows.iter().filter(|row| !row.is_view) {
+                listing.table(&name.namespace, &name.table, pointer.as_deref().unwrap_or_default()).await;
+            }
+            let key = Expr::tuple([Expr::col("table_namespace"), Expr::col("table_name")]);
+            let is_later = key.gt(Expr::tuple([Expr::val(&last.name.namespace), Expr::val(&last.name.table)]));
+            rows = self.rows_where(self.in_catalog().add(is_later)).await?;
         }
+        Ok(())
+    }
+
+    async fn pointer(&self, name: &TableName) -> Result<Option<String>> {
+        let rows = self.rows_where(self.row_of(name)).await?;
+        // MySQL matches names in any letter case, which would give one table many names.
+        Ok(rows.into_iter().find(|row| row.name == *name && !row.is_view).and_then(|row| row.pointer))
+    }
+
+    async fn swap(&self, base: &Table, next: &str) -> Result<Commit> {
         let swap = Query::update()
             .table(TABLES)
-            .value("metadata_location", pointer)
+            .value("metadata_location", next)
             .value("previous_metadata_location", &base.pointer)
             .cond_where(self.row_of(&base.name).add(Expr::col("metadata_location").eq(&base.pointer)))
             .to_owned();
         Ok(match self.database.execute(&swap).await {
             Ok(result) if result.rows_affected() > 0 => Commit::Applied,
-            Ok(_) => {
-                // Nothing can ever point at this draft. If it cannot be removed, it is an ordinary orphan.
-                self.storage.delete(vec![file]).await;
-                Commit::Conflict
-            }
-            Err(cause) => Commit::Unknown(self.failed("commit to")(cause)),
+            Ok(_) => Commit::Conflict,
+            Err(cause) => Commit::Unknown(Error::of_catalog(&self.name, "commit to")(cause)),
         })
     }
-}
-
-impl Table {
-    pub fn is_written_by_icesweep(&self) -> bool {
-        self.metadata_file.name().split('-').nth(1) == Some(MARK)
-    }
-}
-
-fn marked_uuid() -> String {
-    format!("{MARK}{}", &uuid::Uuid::new_v4().to_string()[MARK.len()..])
 }
 
 /// Schema version 0 has no `iceberg_type`, and in version 1 a null means a table.

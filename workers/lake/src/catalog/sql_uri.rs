@@ -47,11 +47,7 @@ pub(super) async fn connect(config: &CatalogConfig) -> Result<DatabaseConnection
             config.name
         ))
     })?;
-    open(target).await.map_err(|cause| Error::Catalog {
-        operation: "connect to",
-        catalog: config.name.clone(),
-        cause: cause.into(),
-    })
+    open(target).await.map_err(Error::of_catalog(&config.name, "connect to"))
 }
 
 async fn open(target: Target) -> sqlx::Result<DatabaseConnection> {

@@ -1,5 +1,6 @@
 //! Table metadata JSON: the fields that a cleanup reads, and changes that leave every other field as it was.
 
+mod change;
 mod identity;
 mod patch;
 
@@ -9,8 +10,8 @@ use std::io::Read;
 use icesweep_settings::Properties;
 use serde::{Deserialize, Deserializer};
 
+pub use change::{Change, Removal};
 pub use identity::Identity;
-pub use patch::Removal;
 pub(crate) use patch::next_metadata;
 
 use crate::storage::MAX_FILE_BYTES;
@@ -18,7 +19,7 @@ use crate::{Error, Place, Result};
 
 pub const MAIN_BRANCH: &str = "main";
 const NEWEST_FORMAT: u32 = 3;
-const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
+pub(crate) const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 const BOM: &[u8] = b"\xef\xbb\xbf";
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -41,9 +42,9 @@ pub struct Metadata {
     #[serde(default, deserialize_with = "or_default")]
     pub metadata_log: Vec<LogEntry>,
     #[serde(default, deserialize_with = "or_default")]
-    statistics: Vec<StatisticsFile>,
+    pub(crate) statistics: Vec<StatisticsFile>,
     #[serde(default, deserialize_with = "or_default")]
-    partition_statistics: Vec<StatisticsFile>,
+    pub(crate) partition_statistics: Vec<StatisticsFile>,
     #[serde(default, deserialize_with = "or_default")]
     partition_specs: Vec<PartitionSpec>,
     #[serde(default, deserialize_with = "or_default")]
@@ -200,12 +201,12 @@ pub(crate) fn unpack(file: &Place, mut contents: Vec<u8>) -> Result<Vec<u8>> {
     Ok(contents)
 }
 
-fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(input: D) -> Result<T, D::Error> {
+pub(crate) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(input: D) -> Result<T, D::Error> {
     Ok(Option::deserialize(input)?.unwrap_or_default())
 }
 
 /// Some writers put numbers and booleans where the spec has strings.
-fn text_map<'de, D: Deserializer<'de>>(input: D) -> Result<Properties, D::Error> {
+pub(crate) fn text_map<'de, D: Deserializer<'de>>(input: D) -> Result<Properties, D::Error> {
     let values: BTreeMap<String, serde_json::Value> = or_default(input)?;
     let texts = values.into_iter().filter_map(|(name, value)| match value {
         serde_json::Value::Null => None,

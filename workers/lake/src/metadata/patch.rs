@@ -1,6 +1,5 @@
 //! Makes the next metadata file by editing the JSON of the last, so that unknown fields survive to the byte.
 
-use std::collections::BTreeSet;
 use std::io::Write;
 
 use indexmap::IndexMap;
@@ -8,22 +7,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
+use super::Change;
 use crate::{Error, Result, Table};
 
 const DEFAULT_LOG_LENGTH: usize = 100;
-
-/// What a commit takes out of a table. A snapshot's statistics entries go with it.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Removal {
-    pub snapshot_ids: BTreeSet<i64>,
-    pub ref_names: BTreeSet<String>,
-}
-
-impl Removal {
-    pub fn is_empty(&self) -> bool {
-        self.snapshot_ids.is_empty() && self.ref_names.is_empty()
-    }
-}
 
 pub(crate) struct NextMetadata {
     pub contents: Vec<u8>,
@@ -40,9 +27,9 @@ struct OfSnapshot {
 
 type Object = IndexMap<String, Box<RawValue>>;
 
-pub(crate) fn next_metadata(base: &Table, removal: &Removal, now_ms: i64) -> Result<NextMetadata> {
+pub(crate) fn next_metadata(base: &Table, change: &Change, now_ms: i64) -> Result<NextMetadata> {
     let last_updated_ms = now_ms.max(base.metadata.last_updated_ms.saturating_add(1));
-    let json = patch(base, removal, last_updated_ms).map_err(|problem| Error::corrupt(&base.metadata_file, problem))?;
+    let json = patch(base, change, last_updated_ms).map_err(|problem| Error::corrupt(&base.metadata_file, problem))?;
     if !base.property("write.metadata.compression-codec").is_some_and(|codec| codec.eq_ignore_ascii_case("gzip")) {
         return Ok(NextMetadata { contents: json, extension: ".metadata.json", last_updated_ms });
     }
@@ -52,7 +39,8 @@ pub(crate) fn next_metadata(base: &Table, removal: &Removal, now_ms: i64) -> Res
     Ok(NextMetadata { contents, extension: ".gz.metadata.json", last_updated_ms })
 }
 
-fn patch(base: &Table, removal: &Removal, last_updated_ms: i64) -> serde_json::Result<Vec<u8>> {
+fn patch(base: &Table, change: &Change, last_updated_ms: i64) -> serde_json::Result<Vec<u8>> {
+    let removal = &change.removal;
     let mut root: Object = serde_json::from_slice(&base.json)?;
     let snapshot_of = |entry: &RawValue| serde_json::from_str::<OfSnapshot>(entry.get()).map(|of| of.id).ok();
     let is_removed = |entry: &RawValue| snapshot_of(entry).is_some_and(|id| removal.snapshot_ids.contains(&id));

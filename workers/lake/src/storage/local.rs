@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 use super::walk::{self, is_absent, stat_of};
-use super::{Child, FileStat, Found, MAX_FILE_BYTES, Skip, Storage, Transfer};
+use super::{Child, FileStat, Found, MAX_FILE_BYTES, Skip, Storage, Transfer, too_large};
 use crate::{Error, Place, Result, blocking};
 
 #[derive(Debug, Default, Clone, Copy)]
@@ -19,7 +19,7 @@ impl Storage for LocalDisk {
     async fn read(&self, file: &Place) -> Result<Vec<u8>> {
         run("read", file, |path| {
             if fs::metadata(path)?.len() > MAX_FILE_BYTES {
-                return Err(io::Error::new(ErrorKind::FileTooLarge, "it is larger than the limit of 1 GiB"));
+                return Err(too_large());
             }
             fs::read(path)
         })
@@ -99,7 +99,7 @@ impl Storage for LocalDisk {
 }
 
 fn local(place: &Place) -> io::Result<&Path> {
-    place.local_path().ok_or_else(|| io::Error::new(ErrorKind::Unsupported, "only local disk is supported"))
+    place.local_path().ok_or_else(|| io::Error::new(ErrorKind::Unsupported, "it is not on local disk"))
 }
 
 pub(super) fn on<T>(operation: &'static str, place: &Place, work: impl FnOnce(&Path) -> io::Result<T>) -> Result<T> {

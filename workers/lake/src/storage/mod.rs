@@ -1,19 +1,29 @@
 //! Where a table's files are kept.
 
+pub mod inventory;
 mod local;
+mod object;
+mod stores;
 mod walk;
 
+use std::io;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 pub use local::LocalDisk;
+pub(crate) use object::{Grant, Vendor};
+pub use stores::Access;
 
-use crate::{Place, Result};
+use crate::{Error, Place, Result};
 
 /// The largest metadata file or manifest that is read, before and after decompression.
 pub const MAX_FILE_BYTES: u64 = 1 << 30;
+
+pub(crate) fn too_large() -> io::Error {
+    io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than the limit of 1 GiB")
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct FileStat {
@@ -31,7 +41,7 @@ pub enum Found {
         link: Place,
         target: Place,
     },
-    /// A device, a socket, or a name that is not UTF-8.
+    /// A device, a socket, or a name that cannot be addressed.
     Other,
 }
 
@@ -86,10 +96,25 @@ pub trait Storage: Send + Sync {
 
     /// Removes the empty folders at and below `folder`, as far as it can.
     async fn remove_empty_folders(&self, folder: &Place);
-}
 
-impl dyn Storage {
-    pub async fn exists(&self, file: &Place) -> Result<bool> {
-        Ok(self.stat(vec![file.clone()]).await?.iter().any(Option::is_some))
+    async fn has_folder(&self, folder: &Place) -> Result<bool> {
+        Ok(self.stat(vec![folder.clone()]).await?.iter().any(Option::is_some))
+    }
+
+    /// Writes a whole file durably, under a name that nobody else can have chosen.
+    async fn write_unique(&self, file: &Place, contents: Vec<u8>) -> Result<()> {
+        let taken =
+            || Error::Storage { operation: "write", place: file.clone(), cause: io::ErrorKind::AlreadyExists.into() };
+        self.create(file, contents).await?.then_some(()).ok_or_else(taken)
+    }
+
+    /// False if [`Self::create`] would write over a file in `folder`.
+    async fn enforces_create(&self, _folder: &Place) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// How many files below `folder` are best checked and deleted together.
+    fn batch_size(&self, _folder: &Place) -> usize {
+        1_000
     }
 }

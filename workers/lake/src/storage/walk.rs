@@ -14,42 +14,66 @@ use crate::{Place, Result, blocking};
 
 const CHUNK: usize = 2_000;
 
-pub(super) fn stream(root: Place, skip: Skip) -> BoxStream<'static, Result<Vec<Found>>> {
-    let (sender, mut receiver) = mpsc::channel(4);
-    let chunks = futures::stream::poll_fn(move |context| receiver.poll_recv(context).map(|chunk| chunk.map(Ok)));
-    // The walk's own end is part of the stream, so neither its error nor a panic can pass for the end of the listing.
-    let walker = blocking(move || walk(root, &skip, &sender).map(|()| Vec::new()));
-    futures::stream::select(chunks, futures::stream::once(walker)).boxed()
+/// Where blocking work puts its findings.
+pub(super) struct Chunks<T> {
+    chunk: Vec<T>,
+    sender: mpsc::Sender<Vec<T>>,
 }
 
-fn walk(root: Place, skip: &Skip, sender: &mpsc::Sender<Vec<Found>>) -> Result<()> {
-    let mut chunk = Vec::new();
+impl<T> Chunks<T> {
+    /// False once nobody wants more.
+    pub(super) fn push(&mut self, item: T) -> bool {
+        self.chunk.push(item);
+        self.chunk.len() < CHUNK || self.sender.blocking_send(std::mem::take(&mut self.chunk)).is_ok()
+    }
+
+    pub(super) fn is_wanted(&self) -> bool {
+        !self.sender.is_closed()
+    }
+}
+
+pub(super) fn from_blocking<T: Send + 'static>(
+    work: impl FnOnce(&mut Chunks<T>) -> Result<()> + Send + 'static,
+) -> BoxStream<'static, Result<Vec<T>>> {
+    let (sender, mut receiver) = mpsc::channel(4);
+    let chunks = futures::stream::poll_fn(move |context| receiver.poll_recv(context).map(|chunk| chunk.map(Ok)));
+    // The work's own end is part of the stream, so neither its error nor a panic can pass for the end of the listing.
+    let last = blocking(move || {
+        let mut chunks = Chunks { chunk: Vec::new(), sender };
+        work(&mut chunks).map(|()| chunks.chunk)
+    });
+    futures::stream::select(chunks, futures::stream::once(last)).boxed()
+}
+
+pub(super) fn stream(root: Place, skip: Skip) -> BoxStream<'static, Result<Vec<Found>>> {
+    from_blocking(move |chunks| walk(root, &skip, chunks))
+}
+
+fn walk(root: Place, skip: &Skip, chunks: &mut Chunks<Found>) -> Result<()> {
     let mut folders = Vec::new();
     if root.local_path().is_some() && root.real() != root {
-        chunk.push(Found::Symlink { target: root.real(), link: root });
+        chunks.push(Found::Symlink { target: root.real(), link: root });
     } else {
         folders.push(root);
     }
-    while let Some(folder) = folders.pop().filter(|_| !sender.is_closed()) {
+    while let Some(folder) = folders.pop().filter(|_| chunks.is_wanted()) {
         on("list", &folder, |path| {
             let entries = match fs::read_dir(path) {
                 Err(error) if is_absent(&error) => return Ok(()),
                 other => other?,
             };
             for entry in entries {
-                match look_at(&folder, &entry?, skip, &mut folders) {
-                    Err(error) if is_absent(&error) => {}
-                    found => chunk.extend(found?),
-                }
-                if chunk.len() >= CHUNK && sender.blocking_send(std::mem::take(&mut chunk)).is_err() {
+                let found = match look_at(&folder, &entry?, skip, &mut folders) {
+                    Err(error) if is_absent(&error) => None,
+                    found => found?,
+                };
+                if found.is_some_and(|found| !chunks.push(found)) {
                     break;
                 }
             }
             Ok(())
         })?;
     }
-    // A reader that has gone wants nothing more.
-    let _ = sender.blocking_send(chunk);
     Ok(())
 }
 

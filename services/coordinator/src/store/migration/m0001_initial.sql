@@ -108,8 +108,14 @@ CREATE TABLE IF NOT EXISTS table_state (
     settings {text} NOT NULL,
     problem {text} NOT NULL,
     missing boolean NOT NULL,
-    seen_at bigint NOT NULL
+    seen_at bigint NOT NULL,
+    version varchar(32) NOT NULL DEFAULT '',
+    table_key varchar(32) NOT NULL DEFAULT '',
+    former_key varchar(32) NOT NULL DEFAULT '',
+    former_until bigint NOT NULL DEFAULT 0
 ) {options};
+CREATE INDEX table_state_by_key ON table_state (table_key);
+CREATE INDEX table_state_by_former_key ON table_state (former_key);
 
 CREATE TABLE IF NOT EXISTS table_place (
     table_id bigint NOT NULL,

@@ -5,7 +5,9 @@ use crate::error::Error;
 use crate::store::{NewErrand, Scope, schedules};
 
 on_every_database!(
-    only_a_whole_discovery_shows_that_a_table_has_gone,
+    a_table_goes_only_when_a_worker_says_so,
+    only_new_and_changed_tables_are_read,
+    history_follows_a_rename_in_either_order,
     a_schedule_never_piles_up_and_follows_the_tables_settings,
     neighbours_are_those_at_above_or_below_a_location,
     a_lost_errand_is_claimed_again_and_its_first_worker_refused,
@@ -53,19 +55,55 @@ async fn discover(bench: &Bench, reports: &[TableReport], outcome: Outcome) -> V
     ids
 }
 
-async fn only_a_whole_discovery_shows_that_a_table_has_gone(bench: &Bench) {
+async fn a_table_goes_only_when_a_worker_says_so(bench: &Bench) {
     let known = async || {
         bench.store.list_tables(None, 0, 10).await.unwrap().into_iter().map(|table| table.name).collect::<Vec<_>>()
     };
     let both = [report("t", "/w/t", &[]), report("T", "/w/T", &[])];
     let ids = discover(bench, &both, Outcome::Succeeded).await;
-    discover(bench, &[], Outcome::Succeeded).await;
-    discover(bench, &both[..1], Outcome::Failed).await;
+    discover(bench, &both[..1], Outcome::Succeeded).await;
     assert_eq!(known().await, ["Lake.db.t", "Lake.db.T"]);
 
-    discover(bench, &both[..1], Outcome::Succeeded).await;
+    discover(bench, &[TableReport { gone: true, ..both[1].clone() }], Outcome::Succeeded).await;
     assert_eq!(known().await, ["Lake.db.t"]);
     assert_eq!(discover(bench, &both, Outcome::Succeeded).await, ids, "it keeps its id, and so its history");
+}
+
+async fn only_new_and_changed_tables_are_read(bench: &Bench) {
+    let at = |name: &str, version: &str| TableReport { version: version.into(), ..report(name, name, &[]) };
+    let broken = TableReport { problem: "unreadable".into(), ..at("broken", "1") };
+    discover(
+        bench,
+        &[at("same", "1"), at("changed", "1"), at("blind", ""), broken, at("absent", "1")],
+        Outcome::Succeeded,
+    )
+    .await;
+
+    let lease = begin_discovery(bench).await.lease.unwrap();
+    let sighted = [at("same", "1"), at("changed", "2"), at("blind", ""), at("broken", "1"), at("new", "1")];
+    assert_eq!(bench.store.sight_tables(lease, &sighted).await.unwrap(), [1, 2, 3, 4]);
+    bench.store.report_tables(lease, &sighted[1..]).await.unwrap();
+    let unseen = bench.store.unseen_tables(lease, 0).await.unwrap();
+    assert_eq!(unseen.tables.iter().map(|table| table.table.as_str()).collect::<Vec<_>>(), ["absent"]);
+    assert_eq!(bench.store.unseen_tables(lease, unseen.last_table_id).await.unwrap().tables, []);
+}
+
+async fn history_follows_a_rename_in_either_order(bench: &Bench) {
+    let table = |name: &str, uuid: &str| TableReport { uuid: uuid.into(), ..report(name, uuid, &[]) };
+    let gone = |name: &str| TableReport { gone: true, ..report(name, "", &[]) };
+    let first = discover(bench, &[table("a", "1")], Outcome::Succeeded).await[0];
+    let process = bench.submit(first).await;
+    bench.store.cancel(process).await.unwrap();
+    let steps = [
+        ([table("b", "1"), gone("a")], "Lake.db.b"),
+        ([gone("b"), table("c", "1")], "Lake.db.c"),
+        ([table("c", "2"), table("d", "1")], "Lake.db.d"),
+        ([table("e", "1"), table("d", "3")], "Lake.db.e"),
+    ];
+    for (reports, name) in steps {
+        discover(bench, &reports, Outcome::Succeeded).await;
+        assert_eq!(bench.store.process(process).await.unwrap().table, name);
+    }
 }
 
 async fn a_schedule_never_piles_up_and_follows_the_tables_settings(bench: &Bench) {
@@ -108,7 +146,7 @@ async fn neighbours_are_those_at_above_or_below_a_location(bench: &Bench) {
     let mut reports = places.map(|(name, location)| report(name, location, &[])).to_vec();
     reports.push(TableReport { write_locations: vec!["/w/t%/data".into()], ..report("writer", "/elsewhere", &[]) });
     let table = discover(bench, &reports, Outcome::Succeeded).await[0];
-    let (neighbours, more) = bench.store.neighbours(table, "/w/t%").await.unwrap();
+    let (neighbours, more) = bench.store.neighbours(table, ["/w/t%"]).await.unwrap();
     assert_eq!(
         (neighbours.iter().map(|source| source.table.as_str()).collect(), more),
         (vec!["above", "at", "below", "writer"], false)

@@ -124,7 +124,7 @@ async fn trash_keeps_its_history_and_follows_a_rename_until_it_is_purged(bench: 
     let table = bench.table("renamed").await;
     let renamed = bench.start(table).await;
     let report = TableReport { uuid: "uuid".into(), location: "/lake/t".into(), ..Default::default() };
-    bench.store.open_table(renamed, &report).await.unwrap();
+    bench.store.open_table(renamed, &report, &[]).await.unwrap();
     bench.succeed(renamed).await;
     let owner = bench.own_all("node").await;
     assert_eq!(bench.store.due(&owner).await.unwrap(), [(table, Action::PurgeTrash)]);

@@ -44,7 +44,7 @@ async fn a_stale_attempt_changes_nothing(bench: &Bench) {
         let refusals = [
             bench.store.record_batch(journal(2)).await.map(drop),
             bench.store.settle_batch(&settlement).await.map(drop),
-            bench.store.open_table(stale, &TableReport::default()).await.map(drop),
+            bench.store.open_table(stale, &TableReport::default(), &[]).await.map(drop),
             bench.store.complete(&completion(stale, Outcome::Succeeded, Failure::Unspecified, "")).await,
         ];
         assert!(refusals.iter().all(|refusal| matches!(refusal, Err(Error::StaleAttempt(_)))), "{refusals:?}");

@@ -1,0 +1,112 @@
+//! What errands report of a catalog's tables.
+
+use std::collections::HashMap;
+
+use icesweep_proto::v1::{Lease, ListUnseenTablesResponse, TableReport};
+use sea_orm::sea_query::{Condition, Expr, ExprTrait};
+use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect};
+
+use super::entity::{catalog, errand, identifier, state};
+use super::{Store, clock, tables};
+use crate::error::Result;
+
+const UNSEEN_AT_ONCE: u64 = 500;
+
+pub(super) fn version_hash(version: &str) -> String {
+    if version.is_empty() { String::new() } else { format!("{:032x}", xxhash_rust::xxh3::xxh3_128(version.as_bytes())) }
+}
+
+impl Store {
+    /// Returns the ids of the tables that were saved.
+    pub(crate) async fn report_tables(&self, lease: Lease, reports: &[TableReport]) -> Result<Vec<i64>> {
+        let (db, row) = self.begin_errand(lease).await?;
+        let now = clock::now(&db).await?;
+        let mut saved = Vec::new();
+        for report in reports {
+            let address = (row.catalog_name.as_str(), report.namespace.as_str(), report.table.as_str());
+            if report.gone {
+                tables::mark_gone(&db, tables::find_at(&db, address).await?).await?;
+            } else if let Some(table) = tables::register(&db, address).await? {
+                table.save(&db, report, now).await?;
+                saved.push(table.id());
+            } else {
+                tracing::warn!(
+                    catalog = row.catalog_name,
+                    table = report.table,
+                    "passed over a table whose name is too long"
+                );
+            }
+        }
+        db.commit().await?;
+        Ok(saved)
+    }
+
+    /// Marks the tables that have not changed as seen, and returns the positions of the others.
+    pub(crate) async fn sight_tables(&self, lease: Lease, sighted: &[TableReport]) -> Result<Vec<u32>> {
+        let (db, row) = self.begin_errand(lease).await?;
+        let is_comparable = |table: &&TableReport| {
+            !table.version.is_empty() && !(table.namespace.clone() + &table.table).contains('\0')
+        };
+        let mut by_namespace: HashMap<&str, Vec<&str>> = HashMap::new();
+        for table in sighted.iter().filter(is_comparable) {
+            by_namespace.entry(&table.namespace).or_default().push(&table.table);
+        }
+        let mut known = HashMap::new();
+        for (namespace, names) in by_namespace {
+            let query = (identifier::Entity::find().filter(identifier::Column::CatalogName.eq(&row.catalog_name)))
+                .filter(identifier::Column::DbName.eq(namespace))
+                .filter(identifier::Column::TableName.is_in(names));
+            let present = tables::find_where(&db, query).await?.into_iter().filter(|table| !table.state.missing);
+            known.extend(present.map(|table| ((namespace, table.identifier.table_name), table.state)));
+        }
+        let (mut unchanged, mut stale) = (Vec::new(), Vec::new());
+        for (index, table) in (0..).zip(sighted) {
+            match known.get(&(table.namespace.as_str(), table.table.clone())) {
+                Some(state) if state.version == version_hash(&table.version) => unchanged.push(state.table_id),
+                _ => stale.push(index),
+            }
+        }
+        let seen = state::Entity::update_many().col_expr(state::Column::SeenAt, clock::now_expr(&db));
+        seen.filter(state::Column::TableId.is_in(unchanged)).exec(&db).await?;
+        db.commit().await?;
+        Ok(stale)
+    }
+
+    pub(crate) async fn unseen_tables(&self, lease: Lease, after_table_id: i64) -> Result<ListUnseenTablesResponse> {
+        let (db, row) = self.begin_errand(lease).await?;
+        let unseen =
+            tables::present(Some(&row.catalog_name), Condition::all().add(state::Column::SeenAt.lt(row.created_at)));
+        let page =
+            unseen.filter(identifier::Column::TableId.gt(after_table_id)).order_by_asc(identifier::Column::TableId);
+        let rows = page.limit(UNSEEN_AT_ONCE).all(&db).await?;
+        db.commit().await?;
+        let last_table_id = rows.last().map_or(after_table_id, |row| row.table_id);
+        let name = |row: identifier::Model| TableReport {
+            namespace: row.db_name,
+            table: row.table_name,
+            ..Default::default()
+        };
+        Ok(ListUnseenTablesResponse { tables: rows.into_iter().map(name).collect(), last_table_id })
+    }
+}
+
+/// A discovery that found a table shows that the catalog is real, even if a part of it could not be listed.
+pub(super) async fn finish(
+    database: &impl ConnectionTrait,
+    errand: &errand::Model,
+    error: Option<String>,
+    now: i64,
+) -> Result<()> {
+    let name = errand.catalog_name.as_str();
+    let is_real = error.is_none() || tables::present(Some(name), Condition::all()).one(database).await?.is_some();
+    if let Some(error) = &error {
+        tracing::warn!(catalog = name, error, "discovery failed");
+    }
+    (catalog::Entity::update_many().col_expr(catalog::Column::SyncedAt, Expr::val(now)))
+        .col_expr(catalog::Column::Confirmed, Expr::col(catalog::Column::Confirmed).or(Expr::val(is_real)))
+        .col_expr(catalog::Column::SyncError, Expr::val(error))
+        .filter(catalog::Column::Name.eq(name))
+        .exec(database)
+        .await?;
+    Ok(())
+}

@@ -1,0 +1,42 @@
+//! A table's history follows it to its new name. The two names may be seen in either order, and the old one reused.
+
+use sea_orm::sea_query::{Expr, ExprTrait};
+use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter};
+
+use super::entity::{process, state};
+use super::table_tx::{ACTIVE, has_status};
+use super::{clock, tables};
+use crate::error::Result;
+
+/// Moves what the earlier names of the table with this key have finished to its present name in the same catalog.
+pub(super) async fn follow(database: &impl ConnectionTrait, key: &str) -> Result<()> {
+    if key.is_empty() {
+        return Ok(());
+    }
+    let rows = state::Entity::find().filter(state::Column::TableKey.eq(key).or(state::Column::FormerKey.eq(key)));
+    let rows = rows.all(database).await?;
+    if rows.len() < 2 {
+        return Ok(());
+    }
+    let names = tables::find_many(database, rows.iter().map(|row| row.table_id)).await?;
+    let (present, earlier): (Vec<_>, Vec<_>) =
+        names.values().partition(|table| table.state.table_key == key && !table.state.missing);
+    for old in earlier.into_iter().filter(|old| old.state.path.is_none()) {
+        let Some(new) = present.iter().find(|new| new.identifier.catalog_name == old.identifier.catalog_name) else {
+            continue;
+        };
+        let (column, until) = match old.state.table_key == key {
+            true => (state::Column::TableKey, i64::MAX),
+            false => (state::Column::FormerKey, old.state.former_until),
+        };
+        (process::Entity::update_many().col_expr(process::Column::TableId, Expr::val(new.id())))
+            .filter(process::Column::TableId.eq(old.id()))
+            .filter(Expr::col(process::Column::CreateTime).lte(clock::timestamp(database, until)))
+            .filter(has_status(&ACTIVE).not())
+            .exec(database)
+            .await?;
+        let forgotten = state::Entity::update_many().col_expr(column, Expr::val(""));
+        forgotten.filter(state::Column::TableId.eq(old.id())).exec(database).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,143 @@
+//! Sends each call to local disk or to an object store, by its place.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use icesweep_settings::Properties;
+
+use super::object::{Grant, ObjectStores, Vendor};
+use super::{Child, FileStat, Found, Skip, Storage, Transfer};
+use crate::{Place, Result, Traffic};
+
+/// What one job reaches files through, whichever catalog names them.
+#[derive(Clone)]
+pub struct Access {
+    pub disk: Arc<dyn Storage>,
+    pub traffic: Arc<Traffic>,
+}
+
+impl Access {
+    /// With no rate limits.
+    pub fn new(disk: Arc<dyn Storage>) -> Self {
+        Access { disk, traffic: Arc::default() }
+    }
+
+    pub fn storage(&self, properties: &Properties) -> Arc<dyn Storage> {
+        self.vended_storage(properties, None, Some(Vec::new()))
+    }
+
+    /// `vendor` is asked for grants if none are given, and whenever they run out.
+    pub(crate) fn vended_storage(
+        &self,
+        properties: &Properties,
+        vendor: Option<Arc<dyn Vendor>>,
+        grants: Option<Vec<Grant>>,
+    ) -> Arc<dyn Storage> {
+        let objects = ObjectStores::new(properties.clone(), self.traffic.clone(), vendor, grants);
+        Arc::new(Stores { disk: self.disk.clone(), objects })
+    }
+}
+
+struct Stores {
+    disk: Arc<dyn Storage>,
+    objects: ObjectStores,
+}
+
+impl Stores {
+    fn of(&self, place: &Place) -> &dyn Storage {
+        if place.local_path().is_some() { self.disk.as_ref() } else { &self.objects }
+    }
+
+    /// Each run of items that are all on disk, or all not.
+    fn runs<T>(&self, items: Vec<T>, place: fn(&T) -> &Place) -> Vec<(&dyn Storage, Vec<T>)> {
+        let is_local = |item: &T| place(item).local_path().is_some();
+        let mut runs: Vec<(&dyn Storage, Vec<T>)> = Vec::new();
+        for item in items {
+            match runs.last_mut() {
+                Some((_, run)) if run.first().map(is_local) == Some(is_local(&item)) => run.push(item),
+                _ => runs.push((self.of(place(&item)), vec![item])),
+            }
+        }
+        runs
+    }
+}
+
+#[async_trait]
+impl Storage for Stores {
+    async fn read(&self, file: &Place) -> Result<Vec<u8>> {
+        self.of(file).read(file).await
+    }
+
+    async fn read_start(&self, file: &Place, length: u64) -> Result<Vec<u8>> {
+        self.of(file).read_start(file, length).await
+    }
+
+    async fn stat(&self, files: Vec<Place>) -> Result<Vec<Option<FileStat>>> {
+        let mut stats = Vec::new();
+        for (storage, run) in self.runs(files, |file| file) {
+            stats.extend(storage.stat(run).await?);
+        }
+        Ok(stats)
+    }
+
+    async fn children(&self, folder: &Place) -> Result<Option<Vec<Child>>> {
+        self.of(folder).children(folder).await
+    }
+
+    fn walk(&self, folder: &Place, skip: Skip) -> BoxStream<'static, Result<Vec<Found>>> {
+        self.of(folder).walk(folder, skip)
+    }
+
+    async fn create(&self, file: &Place, contents: Vec<u8>) -> Result<bool> {
+        self.of(file).create(file, contents).await
+    }
+
+    async fn replace(&self, file: &Place, contents: Vec<u8>) -> Result<()> {
+        self.of(file).replace(file, contents).await
+    }
+
+    async fn delete(&self, files: Vec<Place>) -> Vec<Result<()>> {
+        let mut results = Vec::new();
+        for (storage, run) in self.runs(files, |file| file) {
+            results.extend(storage.delete(run).await);
+        }
+        results
+    }
+
+    async fn move_files(&self, moves: Vec<(Place, Place)>) -> Vec<Result<Transfer>> {
+        let mut results = Vec::new();
+        for (storage, run) in self.runs(moves, |(from, _)| from) {
+            results.extend(storage.move_files(run).await);
+        }
+        results
+    }
+
+    async fn copy_files(&self, copies: Vec<(Place, Place)>) -> Vec<Result<Transfer>> {
+        let mut results = Vec::new();
+        for (storage, run) in self.runs(copies, |(from, _)| from) {
+            results.extend(storage.copy_files(run).await);
+        }
+        results
+    }
+
+    async fn remove_empty_folders(&self, folder: &Place) {
+        self.of(folder).remove_empty_folders(folder).await;
+    }
+
+    async fn has_folder(&self, folder: &Place) -> Result<bool> {
+        self.of(folder).has_folder(folder).await
+    }
+
+    async fn write_unique(&self, file: &Place, contents: Vec<u8>) -> Result<()> {
+        self.of(file).write_unique(file, contents).await
+    }
+
+    async fn enforces_create(&self, folder: &Place) -> Result<bool> {
+        self.of(folder).enforces_create(folder).await
+    }
+
+    fn batch_size(&self, folder: &Place) -> usize {
+        self.of(folder).batch_size(folder)
+    }
+}

@@ -1,0 +1,88 @@
+//! Tells the coordinator which tables a catalog has, a page at a time.
+
+use std::pin::pin;
+
+use futures::{StreamExt, TryStreamExt};
+use icesweep_cleanup::{Error, Job, Result};
+use icesweep_lake::catalog::Listed;
+use icesweep_lake::{self as lake, TableName};
+use icesweep_proto::fit_message;
+use icesweep_proto::v1::TableReport;
+use icesweep_settings::{TableFilter, cause_chain};
+
+use crate::journal::RemoteJournal;
+use crate::wire;
+
+const LOADS_AT_ONCE: usize = 8;
+const TABLES_PER_SIGHTING: usize = 500;
+/// Small, because the coordinator saves each report in one transaction.
+const TABLES_PER_REPORT: usize = 50;
+
+/// Reports all that it can, and then fails if a namespace could not be listed.
+pub(crate) async fn run(job: &Job, journal: &RemoteJournal) -> Result<()> {
+    let filter = job.operator_settings().table_filter()?;
+    let (mut has_tables, mut gaps, mut first_gap) = (false, 0, None);
+    job.report.begin("reading tables", 0);
+    let mut pages = pin!(job.catalog.tables().try_chunks(TABLES_PER_SIGHTING));
+    while let Some(page) = pages.try_next().await.map_err(|cut| cut.1)? {
+        let mut sighted = Vec::new();
+        for listed in page {
+            match listed {
+                Listed::Table { name, version } => {
+                    has_tables = true;
+                    if filter.allows(&name.to_string()) {
+                        sighted.push(TableReport {
+                            namespace: name.namespace,
+                            table: name.table,
+                            version,
+                            ..Default::default()
+                        });
+                    }
+                }
+                Listed::Gap { namespace, .. } if filter.excludes_namespace(&namespace) => {}
+                Listed::Gap { namespace, error } => {
+                    gaps += 1;
+                    first_gap.get_or_insert_with(|| format!("{namespace}: {}", cause_chain(&error)));
+                }
+            }
+        }
+        let stale = journal.sight_tables(&sighted).await?;
+        job.report.advance(sighted.len().saturating_sub(stale.len()));
+        let stale = stale.into_iter().filter_map(|index| sighted.get(index as usize).cloned());
+        report(job, journal, &filter, stale.collect()).await?;
+    }
+    if let Some(first) = first_gap {
+        return Err(Error::Refused(format!("{gaps} of the namespaces could not be listed, such as {first}")));
+    }
+    // A catalog that has lost all its tables is more likely to be broken than empty.
+    let mut after = has_tables.then_some(i64::MIN);
+    while let Some(table_id) = after {
+        let unseen = journal.unseen_tables(table_id).await?;
+        after = (!unseen.tables.is_empty()).then_some(unseen.last_table_id);
+        report(job, journal, &filter, unseen.tables).await?;
+    }
+    Ok(())
+}
+
+async fn report(job: &Job, journal: &RemoteJournal, filter: &TableFilter, tables: Vec<TableReport>) -> Result<()> {
+    let looks = futures::stream::iter(tables).map(|table| look_at(job, filter, table));
+    let mut pages = looks.buffered(LOADS_AT_ONCE).chunks(TABLES_PER_REPORT);
+    while let Some(page) = pages.next().await {
+        job.report.advance(page.len());
+        journal.report_tables(page).await?;
+    }
+    Ok(())
+}
+
+/// Being absent from a listing never shows that a table has gone; only a load does.
+async fn look_at(job: &Job, filter: &TableFilter, listed: TableReport) -> TableReport {
+    let name = TableName { namespace: listed.namespace.clone(), table: listed.table.clone() };
+    if !filter.allows(&name.to_string()) {
+        return TableReport { gone: true, ..listed };
+    }
+    match job.catalog.load(&name).await {
+        Ok(table) => TableReport { version: listed.version, ..wire::table_report(&table) },
+        Err(lake::Error::NoSuchTable(_)) => TableReport { gone: true, ..listed },
+        Err(error) => TableReport { problem: fit_message(&cause_chain(&error)), ..listed },
+    }
+}
