@@ -2,8 +2,10 @@ import os
 
 import pytest
 
+from harness.http_proxy import HttpProxy
 from harness.minio import Minio
 from harness.product import Cli
+from harness.s3_lake import S3Lake
 from harness.servers import MariaDb, Postgres, Redis
 from harness.tables import Lake
 
@@ -69,3 +71,9 @@ def cli(tmp_path):
 @pytest.fixture
 def lake(tmp_path):
     return Lake(tmp_path / "lake")
+
+
+@pytest.fixture
+def s3_lake(tmp_path, bucket):
+    with HttpProxy(bucket.endpoint) as proxy:
+        yield S3Lake(tmp_path, bucket, proxy)

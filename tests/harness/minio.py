@@ -1,7 +1,8 @@
 """A real MinIO server, and a bucket on it or on any other S3 server."""
 
+import signal
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
@@ -81,8 +82,14 @@ class Bucket:
     def keys(self, prefix: str = "") -> set[str]:
         return set(self.objects(prefix))
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.objects())
+
 
 class Minio(Server):
+    # A clean stop takes seconds, and the data is thrown away.
+    stop_signal = signal.SIGKILL
+
     def __init__(self) -> None:
         super().__init__()
         # It needs no other user, and `nobody` may not be allowed into the folder that it is installed in.
