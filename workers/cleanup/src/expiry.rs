@@ -2,12 +2,11 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use icesweep_lake::Table;
-use icesweep_lake::catalog::Commit;
 use icesweep_lake::metadata::{Change, Removal, Snapshot};
 
+use crate::commit::{self, Sent};
 use crate::delete::Deleter;
 use crate::guards::Guarded;
 use crate::journal::Entry;
@@ -15,9 +14,6 @@ use crate::live::{Hold, LiveSet};
 use crate::plan::{Plan, SavedPlan};
 use crate::retention::Retention;
 use crate::{Error, Job, Mode, Result, trash};
-
-const COMMIT_TRIES: u32 = 8;
-const FIRST_COMMIT_WAIT: Duration = Duration::from_millis(10);
 
 pub(crate) async fn run(job: &Job, guarded: &Guarded) -> Result<()> {
     let table = &guarded.table;
@@ -109,23 +105,16 @@ fn describe(job: &Job, retention: &Retention) {
 
 /// Returns once every commit that it sent is known to have landed or never to land.
 async fn commit(job: &Job, mut base: Arc<Table>, mut removal: Removal) -> Result<()> {
-    job.report.begin("committing", 0);
-    for tries in 0..COMMIT_TRIES {
-        job.journal.permit().await?;
-        match job.catalog.commit(&base, &Change { removal: removal.clone() }, job.now_ms).await? {
-            Commit::Applied => return Ok(()),
-            Commit::Unknown(cause) if job.catalog.is_head(&base).await.unwrap_or(true) => {
-                return Err(Error::CommitUnknown(cause));
-            }
-            // Once the base is no longer the head, an unknown commit has landed or never will, and the head shows which.
-            Commit::Unknown(_) | Commit::Conflict => tokio::time::sleep(FIRST_COMMIT_WAIT * 2u32.pow(tries)).await,
+    for tries in 0..commit::TRIES {
+        match commit::send(job, &base, &Change { removal: removal.clone() }, tries).await? {
+            Sent::Landed => return Ok(()),
+            Sent::Overtaken(head) => base = head,
         }
         // The removal can only shrink, so the journal still covers it and no manifest is read again.
-        base = job.reload(&base).await?;
         removal = Retention::decide(&base.metadata, &job.settings(&base), job.now_ms, Some(&removal))?.removal;
         if removal.is_empty() {
             return Ok(());
         }
     }
-    Err(Error::TooManyConflicts(COMMIT_TRIES))
+    Err(Error::TooManyConflicts(commit::TRIES))
 }

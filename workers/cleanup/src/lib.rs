@@ -3,6 +3,7 @@
 //! No reachable file is deleted, whatever crashes, pauses, repeats or races: only [`delete`] removes files, and only
 //! those that are on record in the [`Journal`] and that the catalog's current head does not reach.
 
+mod commit;
 mod delete;
 mod error;
 mod expiry;

@@ -20,10 +20,19 @@ pub use table::{Table, TableName};
 
 /// Runs blocking or CPU-heavy work away from the async threads. A panic reaches the caller.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
+    joined(tokio::task::spawn_blocking(work)).await
+}
+
+/// For work that holds a lock or a slot while it waits: it carries on even if its caller stops polling it for a time.
+async fn detached<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+    joined(tokio_util::task::AbortOnDropHandle::new(tokio::spawn(work))).await
+}
+
+async fn joined<T>(task: impl Future<Output = Result<T, tokio::task::JoinError>>) -> T {
+    match task.await {
         Ok(value) => value,
         Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // Only a runtime that is shutting down cancels blocking work, and it drops this future next.
+        // Only a runtime that is shutting down cancels the work, and it drops this future next.
         Err(_) => std::future::pending().await,
     }
 }

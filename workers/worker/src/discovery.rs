@@ -30,14 +30,14 @@ pub(crate) async fn run(job: &Job, journal: &RemoteJournal) -> Result<()> {
             match listed {
                 Listed::Table { name, version } => {
                     has_tables = true;
-                    if filter.allows(&name.to_string()) {
-                        sighted.push(TableReport {
-                            namespace: name.namespace,
-                            table: name.table,
-                            version,
-                            ..Default::default()
-                        });
-                    }
+                    let excluded = !filter.allows(&name.to_string());
+                    sighted.push(TableReport {
+                        namespace: name.namespace,
+                        table: name.table,
+                        version,
+                        excluded,
+                        ..Default::default()
+                    });
                 }
                 Listed::Gap { namespace, .. } if filter.excludes_namespace(&namespace) => {}
                 Listed::Gap { namespace, error } => {
@@ -51,9 +51,6 @@ pub(crate) async fn run(job: &Job, journal: &RemoteJournal) -> Result<()> {
         let stale = stale.into_iter().filter_map(|index| sighted.get(index as usize).cloned());
         report(job, journal, &filter, stale.collect()).await?;
     }
-    if let Some(first) = first_gap {
-        return Err(Error::Refused(format!("{gaps} of the namespaces could not be listed, such as {first}")));
-    }
     // A catalog that has lost all its tables is more likely to be broken than empty.
     let mut after = has_tables.then_some(i64::MIN);
     while let Some(table_id) = after {
@@ -61,7 +58,9 @@ pub(crate) async fn run(job: &Job, journal: &RemoteJournal) -> Result<()> {
         after = (!unseen.tables.is_empty()).then_some(unseen.last_table_id);
         report(job, journal, &filter, unseen.tables).await?;
     }
-    Ok(())
+    first_gap.map_or(Ok(()), |first| {
+        Err(Error::Refused(format!("{gaps} of the namespaces could not be listed, such as {first}")))
+    })
 }
 
 async fn report(job: &Job, journal: &RemoteJournal, filter: &TableFilter, tables: Vec<TableReport>) -> Result<()> {
@@ -77,12 +76,10 @@ async fn report(job: &Job, journal: &RemoteJournal, filter: &TableFilter, tables
 /// Being absent from a listing never shows that a table has gone; only a load does.
 async fn look_at(job: &Job, filter: &TableFilter, listed: TableReport) -> TableReport {
     let name = TableName { namespace: listed.namespace.clone(), table: listed.table.clone() };
-    if !filter.allows(&name.to_string()) {
-        return TableReport { gone: true, ..listed };
-    }
+    let excluded = !filter.allows(&name.to_string());
     match job.catalog.load(&name).await {
-        Ok(table) => TableReport { version: listed.version, ..wire::table_report(&table) },
+        Ok(table) => TableReport { version: listed.version, excluded, ..wire::table_report(&table) },
         Err(lake::Error::NoSuchTable(_)) => TableReport { gone: true, ..listed },
-        Err(error) => TableReport { problem: fit_message(&cause_chain(&error)), ..listed },
+        Err(error) => TableReport { problem: fit_message(&cause_chain(&error)), excluded, ..listed },
     }
 }

@@ -12,7 +12,7 @@ use sea_orm::{ColumnTrait, EntityTrait, QueryFilter};
 use super::entity::{attempt, lock, process};
 use super::summary::Summary;
 use super::table_tx::{Next, TableTx, status_of};
-use super::{Parameters, Scope, Store, pauses, tables};
+use super::{Parameters, Scope, Store, journal, pauses, tables};
 use crate::error::{Error, Result};
 
 const MAX_STAGE_CHARS: usize = 64;
@@ -86,6 +86,8 @@ impl Store {
             if let Some(table) = tables::find(&tx.db, table_id).await? {
                 table.save(&tx.db, report, tx.now).await?;
             }
+            let key = journal::table_key(&report.uuid, &report.location);
+            tx.update_process(lease.job_id, [(process::Column::TableKey, Expr::val(key))]).await?;
             tx.commit().await?;
             (table_id, renewal)
         };

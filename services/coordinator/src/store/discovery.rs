@@ -56,13 +56,15 @@ impl Store {
             let query = (identifier::Entity::find().filter(identifier::Column::CatalogName.eq(&row.catalog_name)))
                 .filter(identifier::Column::DbName.eq(namespace))
                 .filter(identifier::Column::TableName.is_in(names));
-            let present = tables::find_where(&db, query).await?.into_iter().filter(|table| !table.state.missing);
-            known.extend(present.map(|table| ((namespace, table.identifier.table_name), table.state)));
+            let tables = tables::find_where(&db, query).await?.into_iter();
+            known.extend(tables.map(|table| ((namespace, table.identifier.table_name), table.state)));
         }
         let (mut unchanged, mut stale) = (Vec::new(), Vec::new());
         for (index, table) in (0..).zip(sighted) {
             match known.get(&(table.namespace.as_str(), table.table.clone())) {
-                Some(state) if state.version == version_hash(&table.version) => unchanged.push(state.table_id),
+                Some(state) if state.version == version_hash(&table.version) && state.missing == table.excluded => {
+                    unchanged.push(state.table_id)
+                }
                 _ => stale.push(index),
             }
         }

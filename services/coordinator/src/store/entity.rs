@@ -45,6 +45,8 @@ entity!(process, "table_process", {
     pub request_id: Option<String>,
     /// Set if a command runs it in its own process. Only that command's worker claims it.
     pub foreground_node: Option<String>,
+    /// The key of the table that it found under its table's name. Empty until it has run.
+    pub table_key: String,
 });
 
 entity!(attempt, "process_attempt", {
@@ -131,9 +133,8 @@ entity!(state, "table_state", {
     pub version: String,
     /// A hash of its UUID and location, which a rename keeps.
     pub table_key: String,
-    /// The key of the table that had this name until `former_until`, while no other name has turned up for that one.
+    /// The key of the table that had this name before, while no other name has turned up for that one.
     pub former_key: String,
-    pub former_until: i64,
 });
 
 entity!(place, "table_place", {

@@ -37,6 +37,14 @@ pub(super) async fn set(database: &impl ConnectionTrait, scope: &Scope, reason: 
     upsert::<pause::Entity>(database, row, (!reason.is_empty()).then_some(pause::Column::Reason)).await
 }
 
+/// For a renamed table whose old row now describes another, so that [`table_scopes`] no longer finds it.
+pub(super) async fn copy(database: &impl ConnectionTrait, from_table: i64, to_table: i64) -> Result<()> {
+    match pause::Entity::find_by_id(Scope::Table(from_table).to_string()).one(database).await? {
+        Some(row) => set(database, &Scope::Table(to_table), &row.reason).await,
+        None => Ok(()),
+    }
+}
+
 /// Describes the pause that covers a table, if one does, and how to lift it.
 pub(super) async fn covering(database: &impl ConnectionTrait, table_id: i64) -> Result<Option<String>> {
     if pause::Entity::find().one(database).await?.is_none() {

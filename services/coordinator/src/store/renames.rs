@@ -5,7 +5,7 @@ use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter};
 
 use super::entity::{process, state};
 use super::table_tx::{ACTIVE, has_status};
-use super::{clock, tables};
+use super::{pauses, tables};
 use crate::error::Result;
 
 /// Moves what the earlier names of the table with this key have finished to its present name in the same catalog.
@@ -25,16 +25,18 @@ pub(super) async fn follow(database: &impl ConnectionTrait, key: &str) -> Result
         let Some(new) = present.iter().find(|new| new.identifier.catalog_name == old.identifier.catalog_name) else {
             continue;
         };
-        let (column, until) = match old.state.table_key == key {
-            true => (state::Column::TableKey, i64::MAX),
-            false => (state::Column::FormerKey, old.state.former_until),
-        };
+        let is_reused = old.state.table_key != key;
+        let keys = [key].into_iter().chain((!is_reused).then_some(""));
         (process::Entity::update_many().col_expr(process::Column::TableId, Expr::val(new.id())))
             .filter(process::Column::TableId.eq(old.id()))
-            .filter(Expr::col(process::Column::CreateTime).lte(clock::timestamp(database, until)))
+            .filter(process::Column::TableKey.is_in(keys))
             .filter(has_status(&ACTIVE).not())
             .exec(database)
             .await?;
+        if is_reused {
+            pauses::copy(database, old.id(), new.id()).await?;
+        }
+        let column = if is_reused { state::Column::FormerKey } else { state::Column::TableKey };
         let forgotten = state::Entity::update_many().col_expr(column, Expr::val(""));
         forgotten.filter(state::Column::TableId.eq(old.id())).exec(database).await?;
     }

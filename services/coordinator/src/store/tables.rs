@@ -53,8 +53,12 @@ impl KnownTable {
     /// Stores what a worker saw, and brings the table's places and schedules into line with it.
     pub(super) async fn save(&self, database: &impl ConnectionTrait, report: &TableReport, now: i64) -> Result<()> {
         let Some(source) = self.source(database).await? else { return Ok(()) };
-        let mut state =
-            state::Model { missing: false, seen_at: now, problem: fit_message(&report.problem), ..self.state.clone() };
+        let mut state = state::Model {
+            missing: report.excluded,
+            seen_at: now,
+            problem: fit_message(&report.problem),
+            ..self.state.clone()
+        };
         state.version = discovery::version_hash(if report.problem.is_empty() { &report.version } else { "" });
         // A table that cannot be read just now keeps what was known of it.
         if report.problem.is_empty() {
@@ -66,14 +70,17 @@ impl KnownTable {
             state.settings = to_json(&report.settings);
             journal::follow_table(database, self.id(), &report.uuid, &report.location).await?;
             save_places(database, self.id(), report).await?;
-            if let Some(catalog) = source.catalog {
+            if let Some(catalog) = source.catalog.filter(|_| !report.excluded) {
                 let settings = Settings::new(&Properties::new(), &report.settings, &catalog.properties);
                 state.problem = fit_message(&schedules::align(database, self.id(), &settings, now).await?);
             }
         }
+        if report.excluded {
+            schedule::Entity::delete_many().filter(schedule::Column::TableId.eq(self.id())).exec(database).await?;
+        }
         let (key, earlier_key) = (state.table_key.clone(), self.state.table_key.as_str());
         if key != earlier_key && !earlier_key.is_empty() {
-            (state.former_key, state.former_until) = (earlier_key.to_owned(), now);
+            earlier_key.clone_into(&mut state.former_key);
         }
         upsert::<state::Entity>(database, state, state::Column::iter().skip(1)).await?;
         if key != earlier_key || self.state.missing {
@@ -194,6 +201,7 @@ pub(super) async fn mark_gone(database: &impl ConnectionTrait, table: Option<Kno
 pub(super) async fn mark_missing(database: &impl ConnectionTrait, table_ids: Vec<i64>) -> Result<()> {
     for ids in table_ids.chunks(500) {
         let marked = state::Entity::update_many().col_expr(state::Column::Missing, Expr::val(true));
+        let marked = marked.col_expr(state::Column::Version, Expr::val(""));
         marked.filter(state::Column::TableId.is_in(ids.to_vec())).exec(database).await?;
         place::Entity::delete_many().filter(place::Column::TableId.is_in(ids.to_vec())).exec(database).await?;
         schedule::Entity::delete_many().filter(schedule::Column::TableId.is_in(ids.to_vec())).exec(database).await?;

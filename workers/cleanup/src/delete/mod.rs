@@ -10,6 +10,7 @@ use std::sync::Arc;
 use icesweep_lake::{Place, Table};
 
 use self::cleared::Sighting;
+use self::lost_refs::Verdict;
 use crate::error::Failures;
 use crate::guards::Guarded;
 use crate::journal::{Batch, BatchId, Entry, Outcome, Selection, Settlement, State};
@@ -130,21 +131,35 @@ impl<'a> Deleter<'a> {
         self.failures.into_result("deleted")
     }
 
-    /// If a commit has dropped a new ref, keeps every file of every expiry that is on record, and fails.
+    /// If a commit has dropped a new ref, or may have, keeps every file of every expiry that is on record.
     async fn check_refs(&mut self) -> Result<()> {
         self.get_ready().await?;
+        let mut verdict = Verdict::NoneLost;
         for batch in self.open_batches() {
-            let Some(loss) = lost_refs::find(&self.head, batch).await? else { continue };
-            // The first batch shows the loss, so it is settled last, in case this job dies on the way.
-            for OpenBatch { id, batch, .. } in self.open.iter().rev().filter(|open| open.batch.base_metadata.is_some())
-            {
-                let outcomes =
-                    batch.unsettled().map(|(index, _)| Outcome::new(index, State::Kept, "lost-ref")).collect();
-                self.job.journal.settle(*id, Settlement { outcomes, ..Settlement::default() }).await?;
-            }
-            return Err(loss);
+            verdict = match (verdict, lost_refs::check(&self.head, batch).await?) {
+                (worse @ Verdict::Lost(_), _) | (worse, Verdict::NoneLost) | (_, worse) => worse,
+            };
         }
-        Ok(())
+        let (note, outcome) = match verdict {
+            Verdict::NoneLost => return Ok(()),
+            Verdict::Unknown => ("unverified", Ok(())),
+            Verdict::Lost(error) => ("lost-ref", Err(error)),
+        };
+        // The first batch shows the loss, so it is settled last, in case this job dies on the way.
+        for OpenBatch { id, batch, .. } in self.open.iter().rev().filter(|open| open.batch.base_metadata.is_some()) {
+            let outcomes = batch.unsettled().map(|(index, _)| Outcome::new(index, State::Kept, note)).collect();
+            let snapshots_expired = self.expired_of(batch);
+            self.job.journal.settle(*id, Settlement { outcomes, snapshots_expired, trash_emptied: false }).await?;
+        }
+        self.open.retain(|open| open.batch.base_metadata.is_none());
+        outcome
+    }
+
+    /// How many of a batch's snapshots the head no longer has.
+    fn expired_of(&self, batch: &Batch) -> usize {
+        let doomed = &batch.removal.snapshot_ids;
+        let snapshots = self.head.metadata.snapshots.iter().map(|snapshot| snapshot.snapshot_id);
+        doomed.len() - snapshots.filter(|id| doomed.contains(id)).collect::<HashSet<_>>().len()
     }
 
     async fn finish_batch(&mut self, OpenBatch { id, mut batch, is_inherited }: OpenBatch) -> Result<()> {
@@ -163,7 +178,7 @@ impl<'a> Deleter<'a> {
         }
         self.get_ready().await?;
         // An earlier attempt's commit was based on a version no newer than the one that this job first saw.
-        let commit_may_land = self.head.metadata_file == self.guarded.table.metadata_file;
+        let commit_may_land = self.job.catalog.may_still_land(&self.guarded.table, &self.head);
         let lost: Vec<usize> = (candidates.iter())
             .filter(|(_, entry, sighting)| matches!(sighting, Sighting::Gone) && self.live.needs(&entry.place))
             .map(|(index, ..)| *index)
@@ -177,9 +192,7 @@ impl<'a> Deleter<'a> {
         let (cleared, mut outcomes) = cleared::check(&batch, &candidates, &self.live, commit_may_land, cutoff_ms);
         self.job.report.advance(candidates.len());
         outcomes.extend(cleared::remove(self.job, cleared, &mut self.failures).await?);
-        let remaining: HashSet<i64> =
-            self.head.metadata.snapshots.iter().map(|snapshot| snapshot.snapshot_id).collect();
-        let snapshots_expired = batch.removal.snapshot_ids.iter().filter(|id| !remaining.contains(id)).count();
+        let snapshots_expired = self.expired_of(&batch);
         if outcomes.is_empty() && snapshots_expired == 0 && (commit_may_land || !batch.entries.is_empty()) {
             return Ok(());
         }

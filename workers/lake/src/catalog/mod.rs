@@ -38,7 +38,7 @@ pub enum Commit {
     Applied,
     /// The table had moved on from the base. This commit did not land and never will.
     Conflict,
-    /// It may have landed, or may land at any time while the base is still the head.
+    /// It may have landed, or may land for as long as [`Catalog::may_still_land`] says.
     Unknown(Error),
 }
 
@@ -52,6 +52,11 @@ pub trait Catalog: Send + Sync {
     /// True if a commit can take out a ref that was made after its base.
     fn may_drop_new_refs(&self) -> bool {
         false
+    }
+
+    /// True if a commit that was made from `base`, and has not landed, still could now that `head` is the head.
+    fn may_still_land(&self, base: &Table, head: &Table) -> bool {
+        base.metadata_file == head.metadata_file
     }
 
     /// Reaches a table's files without loading it.

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use super::Metadata;
+
 /// The snapshots and refs that a commit takes out. A snapshot's statistics entries go with it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Removal {
@@ -18,4 +20,12 @@ impl Removal {
 #[derive(Debug, Clone, Default)]
 pub struct Change {
     pub removal: Removal,
+}
+
+impl Change {
+    /// True if the table is as this change would leave it.
+    pub fn is_in(&self, metadata: &Metadata) -> bool {
+        !metadata.snapshots.iter().any(|snapshot| self.removal.snapshot_ids.contains(&snapshot.snapshot_id))
+            && !metadata.refs.keys().any(|name| self.removal.ref_names.contains(name))
+    }
 }

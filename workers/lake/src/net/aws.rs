@@ -22,6 +22,16 @@ impl AwsSigner {
     /// `family` starts the names of the service's own properties, as in `glue.region`.
     pub(crate) fn new(service: &str, family: &str, properties: &Properties) -> io::Result<Self> {
         let given = |family: &str, name: &str| properties.first(&[&format!("{family}.{name}")]).map(str::to_owned);
+        // Carrying on as the worker itself could mean cleaning another account's tables.
+        let mut identities = [family, "client"].into_iter().flat_map(|family| {
+            ["assume-role.arn", "role-arn", "profile-name", "credentials-provider"]
+                .map(|name| format!("{family}.{name}"))
+        });
+        if let Some(name) = identities.find(|name| properties.first(&[name]).is_some()) {
+            return Err(misconfigured(format!(
+                "{name} is not supported; give the worker that identity, or the catalog its keys"
+            )));
+        }
         let credentials = match [family, "client"].into_iter().find(|family| given(family, "access-key-id").is_some()) {
             Some(family) => {
                 fixed(["access-key-id", "secret-access-key", "session-token"].map(|name| given(family, name)))
@@ -79,6 +89,9 @@ fn ambient() -> io::Result<AwsCredentialProvider> {
     let from_variables = fixed(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"].map(env));
     if let Some(found) = from_variables.or_else(|| profile().filter(|_| !has_web_identity)) {
         return Ok(found);
+    }
+    if let Some(name) = env("AWS_PROFILE").filter(|_| !has_web_identity) {
+        return Err(misconfigured(format!("the credentials file has no keys for the AWS_PROFILE {}", quote(&name))));
     }
     let is_in_container = is_set("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI")
         || (is_set("AWS_CONTAINER_CREDENTIALS_FULL_URI") && is_set("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"));

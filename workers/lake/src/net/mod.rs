@@ -12,11 +12,11 @@ use async_trait::async_trait;
 use icesweep_settings::{Properties, cause_chain, duration};
 use object_store::client::HttpRequest;
 use tokio::time::timeout;
-use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::call::{Call, Reply, encode, encode_path, endpoint, header_value};
 pub(crate) use self::traffic::REQUESTS_AT_ONCE;
 pub use self::traffic::{RequestKind, Traffic};
+use crate::detached;
 use crate::properties::{Lookup, misconfigured};
 use crate::storage::{MAX_FILE_BYTES, too_large};
 
@@ -56,9 +56,8 @@ impl Sender {
 
     /// Returns the last reply, whatever its status.
     pub(crate) async fn send(&self, call: Call) -> io::Result<Reply> {
-        // In a task of its own: a call that its caller has stopped polling must not keep a slot from the others.
         let sender = self.clone();
-        AbortOnDropHandle::new(tokio::spawn(async move { sender.retry(&call).await })).await?
+        detached(async move { sender.retry(&call).await }).await
     }
 
     async fn retry(&self, call: &Call) -> io::Result<Reply> {

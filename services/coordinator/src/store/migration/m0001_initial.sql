@@ -28,6 +28,7 @@ CREATE TABLE IF NOT EXISTS table_process (
     scheduled boolean NOT NULL DEFAULT FALSE,
     request_id varchar(128) UNIQUE,
     foreground_node varchar(128),
+    table_key varchar(32) NOT NULL DEFAULT '',
     -- Plain SQL writes here too, and a row that cannot be read would block its queue.
     CONSTRAINT table_process_is_readable CHECK (retry_number BETWEEN 0 AND 1000000 AND {readable process})
 ) {options};
@@ -111,8 +112,7 @@ CREATE TABLE IF NOT EXISTS table_state (
     seen_at bigint NOT NULL,
     version varchar(32) NOT NULL DEFAULT '',
     table_key varchar(32) NOT NULL DEFAULT '',
-    former_key varchar(32) NOT NULL DEFAULT '',
-    former_until bigint NOT NULL DEFAULT 0
+    former_key varchar(32) NOT NULL DEFAULT ''
 ) {options};
 CREATE INDEX table_state_by_key ON table_state (table_key);
 CREATE INDEX table_state_by_former_key ON table_state (former_key);

@@ -14,6 +14,7 @@ on_every_database!(
     a_catalogs_secrets_reach_only_its_jobs,
     only_a_catalog_that_has_been_discovered_keeps_its_name,
     a_pause_follows_a_renamed_table,
+    a_pause_follows_a_table_whose_old_name_is_reused,
 );
 
 fn catalog() -> Catalog {
@@ -92,17 +93,19 @@ async fn history_follows_a_rename_in_either_order(bench: &Bench) {
     let table = |name: &str, uuid: &str| TableReport { uuid: uuid.into(), ..report(name, uuid, &[]) };
     let gone = |name: &str| TableReport { gone: true, ..report(name, "", &[]) };
     let first = discover(bench, &[table("a", "1")], Outcome::Succeeded).await[0];
-    let process = bench.submit(first).await;
-    bench.store.cancel(process).await.unwrap();
+    let lease = bench.start(first).await;
+    bench.store.open_table(lease, &table("a", "1"), &[]).await.unwrap();
+    bench.succeed(lease).await;
     let steps = [
         ([table("b", "1"), gone("a")], "Lake.db.b"),
         ([gone("b"), table("c", "1")], "Lake.db.c"),
         ([table("c", "2"), table("d", "1")], "Lake.db.d"),
         ([table("e", "1"), table("d", "3")], "Lake.db.e"),
+        ([table("d", "1"), table("e", "3")], "Lake.db.d"),
     ];
     for (reports, name) in steps {
         discover(bench, &reports, Outcome::Succeeded).await;
-        assert_eq!(bench.store.process(process).await.unwrap().table, name);
+        assert_eq!(bench.store.process(lease.job_id).await.unwrap().table, name);
     }
 }
 
@@ -186,4 +189,12 @@ async fn a_pause_follows_a_renamed_table(bench: &Bench) {
     bench.submit(ids[1]).await;
     bench.store.resume(&Scope::Table(ids[0])).await.unwrap();
     bench.submit(ids[0]).await;
+}
+
+async fn a_pause_follows_a_table_whose_old_name_is_reused(bench: &Bench) {
+    let table = |name: &str, uuid: &str| TableReport { uuid: uuid.into(), ..report(name, uuid, &[]) };
+    let old = discover(bench, &[table("t", "1")], Outcome::Succeeded).await[0];
+    bench.store.pause(&Scope::Table(old), "").await.unwrap();
+    let new = discover(bench, &[table("t", "2"), table("u", "1")], Outcome::Succeeded).await[1];
+    assert!(matches!(bench.store.submit(&bench.new_process(new).await).await, Err(Error::Precondition(_))));
 }

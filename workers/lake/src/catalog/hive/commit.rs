@@ -42,15 +42,19 @@ impl Swap {
             (3, self.name.namespace.as_str().into()),
             (4, self.name.table.as_str().into()),
         ]);
+        let agent = format!("Iceberg-{}", uuid::Uuid::new_v4());
         let request = Value::record([
             (1, Value::List(TType::Struct, vec![component])),
             (3, client.user.as_str().into()),
             (4, "icesweep".into()),
-            (5, format!("Iceberg-{}", uuid::Uuid::new_v4()).as_str().into()),
+            (5, agent.as_str().into()),
         ]);
         // A fresh answer first, so that the request for the lock does not meet a connection that has gone stale.
         get_table(client, &self.name)?;
-        let response = client.call("lock", &Value::record([(1, request)]))??;
+        let response = match client.call("lock", &Value::record([(1, request)])) {
+            Ok(response) => response?,
+            Err(lost) => self.find_lock(client, &agent).ok().flatten().ok_or(lost)?,
+        };
         let id = response.field(1).cloned().ok_or_else(|| io::Error::other("the metastore gave the lock no id"))?;
         let lock = Value::record([(1, Value::record([(1, id)]))]);
         let outcome = wait_for(client, &lock, response, timeout).and_then(|()| self.alter(client, Some(&lock)));
@@ -58,6 +62,16 @@ impl Swap {
             tracing::warn!(table = %self.name, %error, "could not release the metastore's lock; it lapses by itself");
         }
         outcome
+    }
+
+    /// A lock whose answer was lost would block every writer. It is returned as waiting, to be checked again.
+    fn find_lock(&self, client: &mut Client, agent: &str) -> io::Result<Option<Value>> {
+        const AGENT_INFO: i16 = 13;
+        let request = Value::record([(1, self.name.namespace.as_str().into()), (2, self.name.table.as_str().into())]);
+        let answer = client.ask("show_locks", &Value::record([(1, request)]))??;
+        let mut locks = answer.field(1).map(Value::items).unwrap_or_default().iter();
+        let own = locks.find(|lock| lock.field(AGENT_INFO).and_then(Value::text) == Some(agent));
+        Ok(own.and_then(|lock| lock.field(1)).map(|id| Value::record([(1, id.clone()), (2, WAITING)])))
     }
 
     fn alter(&self, client: &mut Client, lock: Option<&Value>) -> io::Result<Outcome> {

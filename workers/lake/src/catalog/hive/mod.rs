@@ -59,7 +59,8 @@ impl Hive {
     async fn list_database(&self, database: &str, listing: &Listing) -> Result<()> {
         let names = self.ask("get_all_tables", Value::record([(1, database.into())])).await?;
         for names in names.items().chunks(TABLES_PER_CALL) {
-            let request = Value::record([(1, database.into()), (2, Value::List(TType::String, names.to_vec()))]);
+            let request =
+                Value::record([(1, database.into()), (2, Value::List(TType::String, names.to_vec())), capabilities()]);
             let tables = self.ask("get_table_objects_by_name_req", Value::record([(1, request)])).await?;
             for table in tables.field(1).map(Value::items).unwrap_or_default() {
                 if let Some((name, pointer)) = table.field(TABLE_NAME).and_then(Value::text).zip(pointer_of(table)) {
@@ -110,8 +111,14 @@ impl Pointers for Hive {
     }
 }
 
+/// Unless a client claims to know insert-only tables, one of them fails the whole call that would return it.
+fn capabilities() -> (i16, Value) {
+    const INSERT_ONLY_TABLES: Value = Value::I32(2);
+    (3, Value::record([(1, Value::List(TType::I32, vec![INSERT_ONLY_TABLES]))]))
+}
+
 fn get_table(client: &mut Client, name: &TableName) -> io::Result<Option<Value>> {
-    let request = Value::record([(1, name.namespace.as_str().into()), (2, name.table.as_str().into())]);
+    let request = Value::record([(1, name.namespace.as_str().into()), (2, name.table.as_str().into()), capabilities()]);
     // The metastore matches names in any letter case, which would give one table many names.
     let has_name = |table: &&Value| {
         let text = |field| table.field(field).and_then(Value::text);

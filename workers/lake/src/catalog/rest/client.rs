@@ -11,11 +11,11 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::auth::Auth;
-use crate::RequestKind;
 use crate::catalog::CatalogConfig;
 use crate::metadata::text_map;
 use crate::net::{Call, Reply, Sender, endpoint};
 use crate::properties::Lookup;
+use crate::{RequestKind, detached};
 
 pub(super) struct Client {
     /// The catalog's properties, between the server's defaults and its overrides.
@@ -76,12 +76,16 @@ impl Client {
 
     /// A request that is refused for its token has done nothing, so even a commit may be sent again with a new one.
     pub(super) async fn send(&self, call: Call) -> io::Result<Reply> {
-        self.auth.bearer().await?;
-        let sent_at = Instant::now();
-        match self.sender.send(call.clone()).await? {
-            Reply { status: 401 | 419, .. } if self.auth.renew(sent_at).await => self.sender.send(call).await,
-            reply => Ok(reply),
-        }
+        let (auth, sender) = (self.auth.clone(), self.sender.clone());
+        detached(async move {
+            auth.bearer().await?;
+            let sent_at = Instant::now();
+            match sender.send(call.clone()).await? {
+                Reply { status: 401 | 419, .. } if auth.renew(sent_at).await => sender.send(call).await,
+                reply => Ok(reply),
+            }
+        })
+        .await
     }
 
     pub(super) async fn read(&self, call: Call) -> io::Result<Reply> {
@@ -117,5 +121,9 @@ impl Client {
 pub(super) fn refusal(reply: &Reply) -> io::Error {
     let body = reply.json::<Value>().unwrap_or_default();
     let text = |name: &str| body["error"][name].as_str().or(body[name].as_str()).unwrap_or_default();
-    reply.refusal(text("type"), text("message"))
+    match (reply.status, text("type"), text("message")) {
+        // A gateway's own 404 says nothing about a table.
+        (404, "", "") => reply.refusal_of(ErrorKind::Other, "", "and no Iceberg error; is the URI right?"),
+        (_, kind, message) => reply.refusal(kind, message),
+    }
 }

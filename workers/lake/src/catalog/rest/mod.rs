@@ -105,7 +105,11 @@ impl RestCatalog {
     }
 
     async fn path_if_head(&self, table: &Table) -> Result<Option<String>> {
-        let fetched = self.fetch(&table.name, "refs").await?;
+        let mut fetched = self.fetch(&table.name, "refs").await?;
+        // Some servers leave the location out of an answer that they have cut down.
+        if fetched.as_ref().is_some_and(|(_, loaded)| loaded.metadata_location.is_none()) {
+            fetched = self.fetch(&table.name, "all").await?;
+        }
         Ok(fetched
             .filter(|(_, loaded)| loaded.metadata_location.as_ref() == Some(&table.pointer))
             .map(|(path, _)| path))
@@ -147,6 +151,11 @@ impl RestCatalog {
 impl Catalog for RestCatalog {
     fn may_drop_new_refs(&self) -> bool {
         true
+    }
+
+    fn may_still_land(&self, base: &Table, head: &Table) -> bool {
+        let target = |name: &String| head.metadata.refs.get(name).map(|known| known.snapshot_id);
+        base.metadata.refs.iter().all(|(name, known)| target(name) == Some(known.snapshot_id))
     }
 
     fn storage(&self, name: &TableName) -> Arc<dyn Storage> {

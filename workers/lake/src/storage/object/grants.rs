@@ -14,7 +14,7 @@ use super::bucket::Bucket;
 use super::{azure, gcs, s3};
 use crate::place::Object;
 use crate::properties::misconfigured;
-use crate::{Error, Place, Result, Traffic};
+use crate::{Error, Place, Result, Traffic, detached};
 
 /// Parts of the names of properties that hold a credential.
 const CREDENTIAL_WORDS: [&str; 6] =
@@ -36,7 +36,7 @@ pub(super) struct Keyring {
     properties: Properties,
     traffic: Arc<Traffic>,
     vendor: Option<Arc<dyn Vendor>>,
-    held: Mutex<Held>,
+    held: Arc<Mutex<Held>>,
 }
 
 #[derive(Default)]
@@ -49,10 +49,15 @@ struct Held {
 }
 
 impl Held {
+    fn is_due(&self) -> bool {
+        self.grants.is_none() || self.renew_at.is_some_and(|time| time <= Instant::now())
+    }
+
     fn new(mut grants: Vec<Grant>) -> Self {
         for grant in &mut grants {
             if let Some(place) = Place::parse(&grant.prefix).filter(|_| grant.prefix.contains("://")) {
-                grant.prefix = format!("{}{}", place.as_str(), if grant.prefix.ends_with('/') { "/" } else { "" });
+                let needs_slash = grant.prefix.ends_with('/') && !place.as_str().ends_with('/');
+                grant.prefix = format!("{}{}", place.as_str(), if needs_slash { "/" } else { "" });
             }
         }
         grants.sort_by_key(|grant| grant.prefix.len());
@@ -71,36 +76,53 @@ impl Keyring {
         vendor: Option<Arc<dyn Vendor>>,
         grants: Option<Vec<Grant>>,
     ) -> Self {
-        Keyring { properties, traffic, vendor, held: Mutex::new(grants.map(Held::new).unwrap_or_default()) }
+        Keyring { properties, traffic, vendor, held: Arc::new(grants.map(Held::new).unwrap_or_default().into()) }
     }
 
-    pub(super) async fn bucket(&self, place: &Place, object: Object<'_>) -> Result<Arc<dyn Bucket>> {
-        let mut held = self.held.lock().await;
-        let is_due = held.grants.is_none() || held.renew_at.is_some_and(|time| time <= Instant::now());
-        if let Some(vendor) = self.vendor.as_ref().filter(|_| is_due) {
-            *held = Held::new(vendor.grants().await?);
+    pub(super) async fn bucket(self: &Arc<Self>, place: &Place, object: Object<'_>) -> Result<Arc<dyn Bucket>> {
+        if let Some(mut held) = self.held.try_lock().ok().filter(|held| !held.is_due()) {
+            return self.open(&mut held, place, object);
         }
-        let Held { grants, buckets, .. } = &mut *held;
-        let (grants, path) = (grants.as_deref().unwrap_or_default(), format!("{}/", place.as_str()));
+        let keyring = self.clone();
+        let (place, scheme, name) = (place.clone(), object.scheme.to_owned(), object.bucket.to_owned());
+        detached(async move {
+            let mut held = keyring.held.lock().await;
+            if let Some(vendor) = keyring.vendor.as_ref().filter(|_| held.is_due()) {
+                *held = Held::new(vendor.grants().await?);
+            }
+            keyring.open(&mut held, &place, Object { scheme: &scheme, bucket: &name, key: "" })
+        })
+        .await
+    }
+
+    fn open(&self, held: &mut Held, place: &Place, object: Object<'_>) -> Result<Arc<dyn Bucket>> {
+        let (grants, path) = (held.grants.as_deref().unwrap_or_default(), format!("{}/", place.as_str()));
         let applies = |grant: &Grant| path.starts_with(&grant.prefix);
         let id = (object.scheme.to_owned(), object.bucket.to_owned(), grants.iter().rposition(applies));
-        if let Some(bucket) = buckets.get(&id) {
+        if let Some(bucket) = held.buckets.get(&id) {
             return Ok(bucket.clone());
         }
         let properties = grants.iter().filter(|grant| applies(grant)).fold(self.properties.clone(), overlay);
         let bucket = open(object, &properties, self.traffic.clone());
         let bucket = bucket.map_err(|cause| Error::Storage { operation: "reach", place: place.clone(), cause })?;
-        buckets.insert(id, bucket.clone());
+        held.buckets.insert(id, bucket.clone());
         Ok(bucket)
     }
 
     /// Drops the grants that `refused` was made from, unless that has been done. False if no others can be had.
     pub(super) async fn renew(&self, refused: &Arc<dyn Bucket>) -> bool {
-        let mut held = self.held.lock().await;
-        if self.vendor.is_some() && held.buckets.values().any(|bucket| Arc::ptr_eq(bucket, refused)) {
-            *held = Held::default();
+        if self.vendor.is_none() {
+            return false;
         }
-        self.vendor.is_some()
+        let (held, refused) = (self.held.clone(), refused.clone());
+        detached(async move {
+            let mut held = held.lock().await;
+            if held.buckets.values().any(|bucket| Arc::ptr_eq(bucket, &refused)) {
+                *held = Held::default();
+            }
+            true
+        })
+        .await
     }
 }
 
@@ -136,6 +158,15 @@ fn open(object: Object<'_>, properties: &Properties, traffic: Arc<Traffic>) -> i
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn prefixes_take_the_spelling_of_places() {
+        let grants =
+            ["s3a://b/t/", "s3://", "s3"].map(|prefix| Grant { prefix: prefix.into(), properties: Properties::new() });
+        let prefixes: Vec<String> =
+            Held::new(grants.into()).grants.unwrap().into_iter().map(|grant| grant.prefix).collect();
+        assert_eq!(prefixes, ["s3", "s3://", "s3://b/t/"]);
+    }
 
     #[test]
     fn a_vended_key_replaces_the_whole_credential_and_nothing_else() {

@@ -44,7 +44,8 @@ impl Cursor {
     /// Takes note of a page, and says whether it is time to split.
     fn note(&mut self, objects: &[(String, FileStat)]) -> bool {
         let Some(seen) = &mut self.seen else { return false };
-        seen.extend(objects.iter().map(|(key, _)| key.clone()));
+        // A folder's marker may come long before its contents.
+        seen.extend(objects.iter().map(|(key, _)| key.clone()).filter(|key| !key.ends_with('/')));
         if seen.len() > MOST_KEYS_REMEMBERED {
             self.seen = None;
             return false;
@@ -52,10 +53,11 @@ impl Cursor {
         let subfolder = |(key, _): &(String, FileStat)| {
             Some(format!("{}{}/", self.own, key.strip_prefix(&self.own)?.split_once('/')?.0))
         };
-        self.run = match (objects.first().and_then(subfolder), objects.last().and_then(subfolder)) {
-            (Some(first), Some(last)) if first == last && last == self.run.0 => (last, self.run.1 + 1),
-            (Some(first), Some(last)) if first == last => (last, 1),
-            _ => (String::new(), 0),
+        let is_whole_page = |folder: &String| objects.iter().all(|(key, _)| key.starts_with(folder));
+        self.run = match objects.first().and_then(subfolder).filter(is_whole_page) {
+            Some(folder) if folder == self.run.0 => (folder, self.run.1 + 1),
+            Some(folder) => (folder, 1),
+            None => (String::new(), 0),
         };
         self.run.1 >= PAGES_BEFORE_SPLIT
     }

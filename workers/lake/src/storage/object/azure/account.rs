@@ -6,13 +6,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
 use icesweep_settings::{Properties, quote};
+use object_store::ClientConfigKey;
 use object_store::azure::{
     AzureAuthorizer, AzureConfigKey, AzureCredential, AzureCredentialProvider, MicrosoftAzureBuilder,
 };
 use object_store::client::HttpRequest;
 
 use crate::net::{self, Signer, endpoint, header_value};
-use crate::properties::{Lookup, misconfigured};
+use crate::properties::{Lookup, env, misconfigured};
 
 /// Credentials go only to these, or to an endpoint that the operator names: a table's paths can name any host.
 const CLOUDS: [&str; 4] =
@@ -50,7 +51,7 @@ impl Account {
         let is_account = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
         let endpoint = match address {
             _ if !is_account => return Err(misconfigured(format!("{} is no account's name", quote(&name)))),
-            Some(address) => endpoint("adls.endpoint", &address)?,
+            Some(address) => endpoint("adls.endpoint", &address.replacen(".dfs.", ".blob.", 1))?,
             None if CLOUDS.contains(&cloud) => format!("https://{name}.blob.{cloud}"),
             None => {
                 return Err(misconfigured(format!("{} is not one of Azure's hosts; set adls.endpoint", quote(host))));
@@ -68,6 +69,9 @@ impl Account {
         let secret = config.into_iter().find(|(_, value)| value.is_some());
         let ids =
             [(ClientId, properties.first(&["adls.client-id"])), (AuthorityId, properties.first(&["adls.tenant-id"]))];
+        if secret.is_some_and(|(key, _)| key == ClientSecret) && ids.iter().any(|(_, id)| id.is_none()) {
+            return Err(misconfigured("adls.client-secret needs adls.client-id and adls.tenant-id"));
+        }
         let config = secret.into_iter().chain(ids).filter_map(|(key, value)| Some((key, value?.to_owned())));
         Ok(Account { endpoint, credentials: credentials(&name, config.collect(), secret.is_some())?, name })
     }
@@ -83,7 +87,13 @@ fn credentials(account: &str, config: Config, has_secret: bool) -> io::Result<Az
     }
     net::choose_crypto();
     let builder = if has_secret { MicrosoftAzureBuilder::new() } else { MicrosoftAzureBuilder::from_env() };
-    let builder = config.into_iter().fold(builder, |builder, (key, value)| builder.with_config(key, value));
+    let authority = env("AZURE_AUTHORITY_HOST").map(|host| (AzureConfigKey::AuthorityHost, host));
+    let plain_http = env("AZURE_ALLOW_HTTP").map(|flag| (AzureConfigKey::Client(ClientConfigKey::AllowHttp), flag));
+    let builder = config
+        .into_iter()
+        .chain(authority)
+        .chain(plain_http)
+        .fold(builder, |builder, (key, value)| builder.with_config(key, value));
     let store =
         builder.with_account(account).with_container_name("unused").with_retry(net::credential_retries()).build();
     // Its message could quote the secret.
