@@ -160,6 +160,15 @@ pub(crate) async fn check_stray_metadata(guarded: &Guarded, file: &Place) -> Res
     }
 }
 
+pub(crate) async fn check_stray_folder(job: &Job, guarded: &Guarded, folder: &Place) -> Result<()> {
+    for child in job.storage.children(folder).await?.unwrap_or_default() {
+        if !child.is_folder && is_metadata_name(&child.name) {
+            check_stray_metadata(guarded, &folder.join(&child.name)).await?;
+        }
+    }
+    Ok(())
+}
+
 /// `None` if the file has gone or is not table metadata.
 async fn identify(table: &Table, file: &Place) -> Result<Option<Identity>> {
     match Identity::read(table.storage.as_ref(), file).await {

@@ -1,5 +1,7 @@
 //! Finds the files in a table's folders that nothing names. Reads only.
 
+use std::collections::HashSet;
+
 use futures::TryStreamExt;
 use icesweep_lake::manifest::ManifestRef;
 use icesweep_lake::metadata::is_metadata_name;
@@ -96,6 +98,7 @@ impl Search<'_> {
             return Err(Error::Refused(format!("the inventory {} is not of the bucket of {root}", inventory.manifest)));
         }
         let (mut suspected, mut stale) = (PathSet::default(), 0);
+        let mut searched: HashSet<Place> = self.metadata_folders.iter().cloned().collect();
         let mut chunks = inventory.entries(&live.scope.roots);
         while let Some(chunk) = chunks.try_next().await? {
             job.report.advance(chunk.len());
@@ -110,6 +113,12 @@ impl Search<'_> {
             }
             let mut stats = job.storage.stat(suspects.concat()).await?.into_iter();
             for readings in suspects {
+                // Another table's metadata may have been replaced since the report, so its folder is looked into.
+                for folder in readings.iter().filter(|place| is_metadata_name(place.name())).map(Place::parent) {
+                    if searched.insert(folder.clone()) {
+                        guards::check_stray_folder(job, self.guarded, &folder).await?;
+                    }
+                }
                 let there: Vec<_> =
                     readings.into_iter().zip(&mut stats).filter_map(|(place, stat)| Some((place, stat?))).collect();
                 stale += u64::from(there.is_empty());

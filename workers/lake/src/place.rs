@@ -128,6 +128,10 @@ impl Place {
         [self.clone()].into_iter().chain(self.odd.as_ref().map(|_| Place::plain(self.plain.clone())))
     }
 
+    pub(crate) fn tidied(self) -> Place {
+        Place::plain(self.plain)
+    }
+
     /// A URL cannot name such a key: clients and servers would take it for another.
     pub fn has_dot_segments(&self) -> bool {
         self.local_path().is_none() && self.written().split('/').any(|segment| matches!(segment, "." | ".."))

@@ -45,13 +45,15 @@ pub struct Table {
 pub(crate) struct Locator {
     /// The folder that the writer ran in, if the table's location is relative.
     base: Option<Place>,
+    /// Its writers record `a//b` but keep the file at `a/b`, as Hadoop's clients do.
+    tidies: bool,
     folders: RealFolders,
 }
 
 impl Locator {
     fn absolute(&self, path: &str) -> Result<Place> {
         match (Spelling::parse(path), &self.base) {
-            (Spelling::Absolute(place), _) => Ok(place),
+            (Spelling::Absolute(place), _) => Ok(if self.tidies { place.tidied() } else { place }),
             (Spelling::Relative(relative), Some(base)) => Ok(base.join(&relative)),
             (Spelling::Relative(_), None) => Err(Error::Unsupported(format!(
                 "the path {} is relative, and nothing shows what it is relative to",
@@ -79,11 +81,13 @@ impl Table {
         pointer: String,
         contents: Vec<u8>,
     ) -> Result<Self> {
+        let file = storage.true_spelling(file).await?;
         blocking(move || {
             let json = metadata::unpack(&file, contents)?;
             let metadata = Metadata::parse(&file, &json)?;
             let base = base_of(&file.parent().parent(), &metadata.location)?;
-            let locator = Arc::new(Locator { base, folders: RealFolders::default() });
+            let tidies = !file.is_odd() && Place::parse(&metadata.location).is_some_and(|location| location.is_odd());
+            let locator = Arc::new(Locator { base, tidies, folders: RealFolders::default() });
             let location = locator.absolute(&metadata.location)?.real();
             let metadata_file = locator.folders.of_file(file);
             Ok(Table { name, metadata, metadata_file, location, storage, pointer, json, locator })

@@ -93,8 +93,11 @@ fn ambient() -> io::Result<AwsCredentialProvider> {
     if let Some(name) = env("AWS_PROFILE").filter(|_| !has_web_identity) {
         return Err(misconfigured(format!("the credentials file has no keys for the AWS_PROFILE {}", quote(&name))));
     }
-    let is_in_container = is_set("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI")
-        || (is_set("AWS_CONTAINER_CREDENTIALS_FULL_URI") && is_set("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"));
+    let has_endpoint = is_set("AWS_CONTAINER_CREDENTIALS_FULL_URI");
+    if has_endpoint && !has_web_identity && !is_set("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE") {
+        return Err(misconfigured("AWS_CONTAINER_CREDENTIALS_FULL_URI needs AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"));
+    }
+    let is_in_container = has_endpoint || is_set("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
     let may_ask_instance = env("AWS_EC2_METADATA_DISABLED").is_none_or(|flag| !flag.eq_ignore_ascii_case("true"));
     if !(has_web_identity || is_in_container || may_ask_instance) {
         return Err(misconfigured(

@@ -108,6 +108,11 @@ pub trait Storage: Send + Sync {
         self.create(file, contents).await?.then_some(()).ok_or_else(taken)
     }
 
+    /// The spelling under which an existing file is kept.
+    async fn true_spelling(&self, file: Place) -> Result<Place> {
+        Ok(file)
+    }
+
     /// False if [`Self::create`] would write over a file in `folder`.
     async fn enforces_create(&self, _folder: &Place) -> Result<bool> {
         Ok(true)

@@ -133,6 +133,10 @@ impl Storage for Stores {
         self.of(file).write_unique(file, contents).await
     }
 
+    async fn true_spelling(&self, file: Place) -> Result<Place> {
+        self.of(&file).true_spelling(file).await
+    }
+
     async fn enforces_create(&self, folder: &Place) -> Result<bool> {
         self.of(folder).enforces_create(folder).await
     }

@@ -1,8 +1,8 @@
 //! Lists everything below a prefix, as a stream.
 //!
 //! A flat listing takes the fewest requests, but its pages come one after another. So once one subfolder has filled a
-//! few pages, its siblings are likely to be large too, and each gets a listing of its own. Nothing here needs keys in
-//! byte order, only that a folder's keys come together.
+//! few pages, its siblings are likely to be large too, and each gets a listing of its own. That needs a folder's keys
+//! to come together, so a listing splits only while they ascend, by bytes or folder by folder.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -31,6 +31,7 @@ struct Cursor {
     own: String,
     /// The subfolder of `own` that its latest pages lay in, and how many did.
     run: (String, usize),
+    last_key: String,
     /// `None` once it will split no more.
     seen: Option<BTreeSet<String>>,
 }
@@ -38,7 +39,14 @@ struct Cursor {
 impl Cursor {
     fn new(root: Place, prefix: String) -> Self {
         let query = Query { prefix: prefix.clone(), ..Query::default() };
-        Cursor { root, query, own: prefix, run: (String::new(), 0), seen: Some(BTreeSet::new()) }
+        Cursor {
+            root,
+            query,
+            own: prefix,
+            run: (String::new(), 0),
+            last_key: String::new(),
+            seen: Some(BTreeSet::new()),
+        }
     }
 
     /// Takes note of a page, and says whether it is time to split.
@@ -46,7 +54,12 @@ impl Cursor {
         let Some(seen) = &mut self.seen else { return false };
         // A folder's marker may come long before its contents.
         seen.extend(objects.iter().map(|(key, _)| key.clone()).filter(|key| !key.ends_with('/')));
-        if seen.len() > MOST_KEYS_REMEMBERED {
+        let mut is_ordered = seen.len() <= MOST_KEYS_REMEMBERED;
+        for key in objects.iter().map(|(key, _)| key).filter(|key| !key.ends_with('/')) {
+            is_ordered &= *key > self.last_key || key.split('/').gt(self.last_key.split('/'));
+            self.last_key.clone_from(key);
+        }
+        if !is_ordered {
             self.seen = None;
             return false;
         }

@@ -162,6 +162,17 @@ impl Storage for ObjectStores {
         self.replace(file, contents).await
     }
 
+    async fn true_spelling(&self, file: Place) -> Result<Place> {
+        if !file.is_odd() {
+            return Ok(file);
+        }
+        match self.head(&file).await {
+            Ok(Some(_)) => Ok(file),
+            Err(error) if error.may_pass() => Err(error),
+            Ok(None) | Err(_) => Ok(file.tidied()),
+        }
+    }
+
     /// Some stores take the condition and ignore it, so only trying tells.
     async fn enforces_create(&self, folder: &Place) -> Result<bool> {
         let probe = folder.join(&format!(".icesweep-probe-{}", uuid::Uuid::new_v4()));

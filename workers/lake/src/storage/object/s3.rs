@@ -122,6 +122,7 @@ impl S3 {
         let Fault { code, message, .. } = reply.xml("Error").unwrap_or_default();
         match code.as_str() {
             "NoSuchBucket" => no_such_bucket(&self.name),
+            "InvalidObjectState" => reply.refusal_of(ErrorKind::Unsupported, &code, &message),
             // The answer to a HEAD has no body to say that a token has expired.
             _ if is_denial(&code) || (reply.status == 400 && reply.body.is_empty()) => {
                 reply.refusal_of(ErrorKind::PermissionDenied, &code, &message)
