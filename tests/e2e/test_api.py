@@ -7,52 +7,13 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
+from harness.api import Api
 from harness.effects import plant_orphan, untouched
 from harness.product import coordinator, serve
 from harness.tables import EXPIRE_ALL, Lake, gate_on, read_snapshots
 from harness.waiting import wait_for
 
 SWEEP, EXPIRE = "clean-orphan-files", "expire-snapshots"
-
-
-class Api:
-    def __init__(self, node):
-        self.grpcurl = ["grpcurl", "-plaintext", "-emit-defaults"]
-        self.address = node.address
-
-    def command(self, method, request):
-        service = "ProcessService" if "Process" in method else "CatalogService"
-        name = method if "/" in method else f"icesweep.v1.{service}/{method}"
-        return [*self.grpcurl, "-d", json.dumps(request), self.address, name]
-
-    def __call__(self, method, **request):
-        done = subprocess.run(self.command(method, request), capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)
-
-    def submit(self, table, action=SWEEP, **request):
-        return self("SubmitProcess", table=table, action=action, **request)["processId"]
-
-    def watch(self, process_id):
-        command = self.command("WatchProcess", {"processId": process_id})
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as watch:
-            text = ""
-            for line in watch.stdout:
-                text += line
-                if line == "}\n":
-                    yield json.loads(text)
-                    text = ""
-        assert watch.returncode == 0
-
-    def end_of(self, process_id):
-        return list(self.watch(process_id))[-1]
-
-    def pages(self, method, field, **request):
-        token = None
-        while token != "":
-            page = self(method, pageToken=token, **request)
-            token = page["nextPageToken"]
-            yield page[field]
 
 
 @pytest.fixture
@@ -208,10 +169,8 @@ SUBMIT = {"table": "lake.db.t", "action": SWEEP}
 def test_bad_input_gets_its_code_and_queues_nothing(method, fields, code, messy):
     api, warehouse, process_id = messy
     request = json.dumps(fields).replace("PROCESS", process_id).replace("WAREHOUSE", str(warehouse))
-    command = api.command(method, {})
-    command[command.index("-d") + 1] = "@"
     with untouched(warehouse):
-        done = subprocess.run(command, input=request, capture_output=True, text=True)
+        done = api.send(method, json.loads(request))
     assert f"Code: {code}\n" in done.stderr
     assert len(api("ListProcesses")["processes"]) == 1
 
