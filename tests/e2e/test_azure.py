@@ -97,21 +97,24 @@ def test_a_table_given_by_its_url_takes_the_account_from_variables(lake, contain
     assert list(read_snapshots(lake.load_version(2)).values()) == [LATEST]
 
 
-@pytest.mark.parametrize("source", ["property", "workload identity", "managed identity"])
+@pytest.mark.parametrize("source", ["property", "client secret", "workload identity", "managed identity"])
 def test_a_bearer_token_is_sent(lake, container, cli, tmp_path, source):
     """The proxy stands in for Entra ID, and checks the token in Azurite's place."""
     token, properties, variables = "a-bearer-token", {"adls.endpoint": endpoint(lake.proxy.url)}, {}
-    issuer = {"workload identity": "/authority/tenant/oauth2/v2.0/token", "managed identity": "/identity"}.get(source)
+    issuer = "/identity" if source == "managed identity" else "/authority/tenant/oauth2/v2.0/token"
     if source == "property":
         properties["adls.token"] = token
+    elif source == "client secret":
+        properties |= {"adls.client-id": "client", "adls.tenant-id": "tenant", "adls.client-secret": "our-proof"}
+        variables = {"AZURE_ALLOW_HTTP": "true"}
     elif source == "workload identity":
-        (tmp_path / "token").write_text("the-pods-own-token")
+        (tmp_path / "token").write_text("our-proof")
         variables = {"AZURE_CLIENT_ID": "client", "AZURE_TENANT_ID": "tenant", "AZURE_ALLOW_HTTP": "true"}
         variables["AZURE_FEDERATED_TOKEN_FILE"] = str(tmp_path / "token")
 
     def entra(request):
         if request.path == issuer:
-            assert source == "managed identity" or b"client_assertion=the-pods-own-token" in request.body
+            assert source == "managed identity" or b"=our-proof" in request.body
             grant = {"access_token": token, "expires_in": 3600, "expires_on": str(int(time.time()) + 3600)}
             return Response(200, json.dumps(grant).encode())
         assert request.headers["authorization"] == f"Bearer {token}"

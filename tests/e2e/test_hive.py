@@ -4,7 +4,7 @@ import copy
 import threading
 
 import pytest
-from hive_metastore.ttypes import LockLevel, LockState, LockType, UnlockRequest
+from hive_metastore.ttypes import ClientCapability, LockLevel, LockState, LockType, UnlockRequest
 
 from harness.effects import error_line, plant_orphan, untouched
 from harness.hive import HiveLake, Metastore, MetastoreProxy
@@ -48,6 +48,11 @@ def once(method, rule):
     return lambda call: rule(call) if call.method == method and turn.acquire(blocking=False) else None
 
 
+def hang_up_after(call):
+    call.forward()
+    raise ConnectionError
+
+
 def start_expiry(cli):
     return cli.run("expire-snapshots", "lake.db.t", "--no-wait", settings=EXPIRE_ALL)["processId"]
 
@@ -86,6 +91,21 @@ def test_discovery_passes_over_views_and_other_tables(lake, cli):
     with untouched(lake.warehouse):
         for name in ["plain", "iceberg_view", "absent"]:
             assert name in error_line(cli("run", "clean-orphan-files", f"lake.db.{name}", status=1))
+
+
+def test_an_insert_only_table_does_not_hide_its_database(lake, proxy, cli):
+    """From Hive 3 on, a client that does not declare this capability is refused such a table. The proxy does that."""
+
+    def check_capability(call):
+        if call.method == "get_table_objects_by_name_req":
+            declared = call.arguments.req.capabilities
+            if not (declared and ClientCapability.INSERT_ONLY_TABLES in declared.values):
+                return call.refuse("Your client does not appear to support insert-only tables")
+
+    lake.create()
+    proxy.rule = check_capability
+    lake.register(cli, uri=proxy.uri)
+    assert listed(cli) == {"lake.db.t"}
 
 
 def test_a_broken_table_does_not_stop_discovery_and_a_dropped_one_leaves(lake, cli):
@@ -192,16 +212,32 @@ def test_a_commit_between_plan_and_commit_survives(lake, server):
 
 
 def test_a_commit_whose_answer_is_lost_is_found_to_have_landed(lake, proxy, cli):
-    def hang_up_after(call):
-        call.forward()
-        raise ConnectionError
-
     table = lake.create()
     lake.register(cli, uri=proxy.uri)
     proxy.rule = once(ALTER, hang_up_after)
     assert expire(cli, "lake.db.t")["snapshots-expired"] == "2"
     assert_expired(table)
     assert proxy.methods().count(ALTER) == 1 and lake.locks() == []
+
+
+def test_a_lock_whose_answer_is_lost_is_not_left_to_block_writers(lake, proxy, cli):
+    table = lake.create()
+    lake.register(cli, "-p", "iceberg.hive.lock-timeout-ms=200", uri=proxy.uri)
+    proxy.rule = once("lock", hang_up_after)
+    cli("run", "expire-snapshots", "lake.db.t", "--set=snapshot.keep.duration=0", status=None)
+    assert "lock" in proxy.methods() and lake.locks() == []
+    expire(cli, "lake.db.t")
+    assert_expired(table)
+
+
+def test_an_expiry_that_never_gets_the_lock_fails_and_leaves_the_queue(lake, cli):
+    lake.create()
+    files = files_below(lake.warehouse)
+    lake.register(cli, "-p", "iceberg.hive.lock-timeout-ms=200")
+    with lake.locked() as writers_lock:
+        assert "lock" in cli.run("expire-snapshots", "lake.db.t", settings=EXPIRE_ALL, status=1)["failMessage"]
+        assert [lock.lockid for lock in lake.locks()] == [writers_lock]
+    assert files_below(lake.warehouse) == files
 
 
 def test_a_refused_commit_deletes_nothing_and_releases_the_lock(lake, proxy, cli):
