@@ -1,1 +1,1 @@
-"""Benchmarks. Run one from `tests/` as `python -m bench.NAME`."""
+"""Benchmarks. `tests/bench/run` runs those in `cases/`; `python -m bench.failover` stands alone."""
