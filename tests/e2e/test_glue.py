@@ -175,7 +175,8 @@ def test_a_commit_that_landed_without_an_answer_is_finished(lake, cli, answer):
     assert_only_the_newest_snapshot_is_left(cli, table)
 
 
-def test_nothing_is_deleted_until_a_late_commit_has_landed(lake, cli):
+@pytest.mark.parametrize("lands", ["later", "never"])
+def test_nothing_is_deleted_while_a_commit_may_yet_land(lake, cli, lands):
     table = lake.create()
     folder, before = local(table.location()), read_snapshots(table)
     files = files_below(folder)
@@ -185,7 +186,8 @@ def test_nothing_is_deleted_until_a_late_commit_has_landed(lake, cli):
         assert "may or may not land" in error_line(cli(*EXPIRE, status=1))
     assert files_below(folder) > files and read_snapshots(table.refresh()) == before
 
-    assert lake.proxy.forward(next(filter(is_update, lake.proxy.requests))).status == 200
+    if lands == "later":
+        assert lake.proxy.forward(next(filter(is_update, lake.proxy.requests))).status == 200
     expire(cli, "lake.db.t")
     assert not files_below(folder) > files
     assert_only_the_newest_snapshot_is_left(cli, table)

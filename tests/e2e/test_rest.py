@@ -256,6 +256,31 @@ def test_nothing_is_deleted_while_a_commit_may_yet_land(lake, cli, lands):
     assert_only_the_newest_snapshot_is_left(table)
 
 
+@pytest.mark.parametrize("has_landed", [True, False])
+def test_a_commit_that_times_out_is_made_once_and_only_then_deletes(lake, cli, has_landed):
+    table, hold = lake.create(), Hold(is_commit)
+    folder, kept = local(table.location()), []
+    files = files_below(folder)
+    lake.register(cli, {"io.timeout": "2s"})
+
+    def fall_silent(request):
+        if has_landed:
+            lake.proxy.forward(request)
+        hold(request)
+        raise Reset
+
+    def rule(request):
+        if is_commit(request):
+            kept.append(files_below(folder) >= files)
+        return once(request)
+
+    once, lake.proxy.rule = first(1, is_commit, fall_silent), rule
+    with hold:
+        assert expire(cli, "lake.db.t")["snapshots-expired"] == "2"
+    assert all(kept) and len(table.metadata.metadata_log) + 1 == len(table.refresh().metadata.metadata_log)
+    assert_only_the_newest_snapshot_is_left(table)
+
+
 def test_a_worker_that_dies_in_its_commit_is_followed_by_one_that_finishes(lake, tmp_path):
     table = lake.create()
     with Hold(is_commit) as hold, serve(tmp_path / "data-dir", tmp_path / "serve.log", "--lease-ttl=2s") as server:

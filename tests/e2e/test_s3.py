@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from harness.http_proxy import first
+from harness.http_proxy import Response, first
 from harness.s3_lake import ANY_AGE, set_flags
 from harness.s3_protocol import (
     error,
@@ -111,6 +111,38 @@ def test_a_large_object_is_copied_in_parts(table, s3_lake, bucket, cli):
 
     cli("process", "restore", sweep["processId"])
     assert bucket.get(large) == contents and bucket.objects()[large]["ETag"].endswith('-3"')
+
+
+def test_an_object_over_5_gb_is_copied_in_parts_that_s3_allows(table, s3_lake, bucket, cli):
+    """Its size is a pretence, and so is its upload. S3 takes 10,000 of them, of 5 MiB to 5 GiB but for the last."""
+    size, ranges = 12 << 30, {}
+    huge = bucket.put(f"{table.location()}/data/huge.parquet")
+    cli("catalog", "remove", "lake")
+    s3_lake.register(cli, {f"s3.multipart.{name}-bytes": str(size) for name in ["copy-threshold", "part-size"]})
+
+    def pretend(request):
+        if request.method == "HEAD" and key_of(request) == huge:
+            response = s3_lake.proxy.forward(request)
+            response.headers["content-length"] = str(size)
+            return response
+        if "uploads" in request.query:
+            begun = b"<InitiateMultipartUploadResult><UploadId>1</UploadId></InitiateMultipartUploadResult>"
+            return Response(200, begun)
+        if is_copy(request):
+            start, last = map(int, request.headers["x-amz-copy-source-range"].removeprefix("bytes=").split("-"))
+            ranges[int(request.query["partNumber"])] = range(start, last + 1)
+            return Response(200, b"<CopyPartResult><ETag>part</ETag></CopyPartResult>")
+        if request.method == "POST" and "uploadId" in request.query:
+            assert request.body.count(b"<Part>") == len(ranges) and huge in bucket
+            return Response(200, b"<CompleteMultipartUploadResult><ETag>whole</ETag></CompleteMultipartUploadResult>")
+
+    s3_lake.proxy.rule = pretend
+    sweep = cli.run(SWEEP, "lake.db.t", settings=ANY_AGE | WEEK)
+
+    parts = [ranges[number] for number in range(1, len(ranges) + 1)]
+    assert [0, *(part.stop for part in parts)] == [*(part.start for part in parts), size]
+    assert all(5 * MIB <= len(part) <= 5 << 30 for part in parts)
+    assert s3_lake.recorded(cli, sweep) == {huge: "TRASHED"} and huge not in bucket
 
 
 def test_a_copy_in_parts_that_fails_keeps_the_object_and_leaves_no_upload(table, s3_lake, bucket, cli):

@@ -1,7 +1,9 @@
 """Where S3 credentials come from, and what a wrong one, bucket or endpoint is told."""
 
 import json
+import re
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import boto3
 import pytest
@@ -12,11 +14,14 @@ from harness.minio import ACCESS_KEY, REGION, SECRET_KEY
 from harness.s3_lake import ANY_AGE, set_flags
 from harness.s3_protocol import error, is_delete, is_list
 from harness.servers import HOST, free_port
+from harness.tables import EXPIRE_ALL, read_snapshots
+from harness.tls import self_signed
 from harness.waiting import wait_for
 
 SWEEP = "clean-orphan-files"
 ANY_AGE_FLAGS = set_flags(ANY_AGE)
 WRONG_SECRET = "wrong-secret-0123456789"
+ROLE, POD_TOKEN = "arn:aws:iam::000000000000:role/test", "pod-token-0123456789"
 DEBUG = {"ICESWEEP_LOG": "debug"}
 
 
@@ -36,10 +41,10 @@ def sweep(folder, s3_lake, bucket, cli):
     return sweep
 
 
-def temporary_credentials(minio):
+def temporary_credentials(minio, **limits):
     """From MinIO's own STS, so that MinIO insists on the session token."""
     sts = boto3.Session(ACCESS_KEY, SECRET_KEY, region_name=REGION).client("sts", endpoint_url=minio.url)
-    return sts.assume_role(RoleArn="arn:aws:iam::000000000000:role/test", RoleSessionName="test")["Credentials"]
+    return sts.assume_role(RoleArn=ROLE, RoleSessionName="test", **limits)["Credentials"]
 
 
 def container_answer(credentials, expiry):
@@ -97,6 +102,41 @@ def test_credentials_come_from_a_container_endpoint_and_are_renewed(sweep, minio
     assert (signers[0], signers[-1], len(agent.requests)) == (brief["SessionToken"], lasting["SessionToken"], 2)
 
 
+@pytest.fixture
+def pod(tmp_path):
+    """A mock STS, and the variables that EKS gives a pod whose service account has a role."""
+    (tmp_path / "token").write_text(POD_TOKEN)
+    with HttpProxy(tls=self_signed(tmp_path / "sts.pem")) as sts:
+        identity = {"AWS_WEB_IDENTITY_TOKEN_FILE": str(tmp_path / "token"), "AWS_ROLE_ARN": ROLE}
+        yield sts, identity | {"AWS_ENDPOINT_URL_STS": sts.url, "SSL_CERT_FILE": str(tmp_path / "sts.pem")}
+
+
+def test_a_pods_web_identity_is_traded_for_credentials_once(sweep, pod, minio, s3_lake):
+    (sts, variables), credentials = pod, temporary_credentials(minio)
+    fields = credentials | {"Expiration": f"{credentials['Expiration']:%Y-%m-%dT%H:%M:%SZ}"}
+    answer = "".join(f"<{name}>{value}</{name}>" for name, value in fields.items())
+    for element in ["Credentials", "AssumeRoleWithWebIdentityResult", "AssumeRoleWithWebIdentityResponse"]:
+        answer = f"<{element}>{answer}</{element}>"
+    sts.rule = lambda _: Response(200, answer.encode())
+
+    sweep(variables)
+
+    assert [(each.query["RoleArn"], each.query["WebIdentityToken"]) for each in sts.requests] == [(ROLE, POD_TOKEN)]
+    assert {each.headers["x-amz-security-token"] for each in s3_lake.proxy.requests} == {credentials["SessionToken"]}
+
+
+def test_a_web_identity_that_is_refused_is_named_and_not_shown(folder, pod, s3_lake, bucket, cli):
+    sts, variables = pod
+    sts.rule = lambda _: error(403, "AccessDenied")
+    bucket.put(f"{folder}/data/orphan.parquet")
+    variables |= DEBUG | {"AWS_ENDPOINT_URL": bucket.endpoint}
+    with s3_lake.untouched():
+        done = cli("-o", "json", "run", SWEEP, folder, *ANY_AGE_FLAGS, env=variables, status=1)
+    message = json.loads(done.stdout)["failMessage"]
+    assert sts.requests and "credentials" in message and "403" in message
+    assert POD_TOKEN not in done.stdout + done.stderr
+
+
 def test_a_catalogs_properties_outrank_the_environment(minio, s3_lake, bucket, cli):
     table, credentials = s3_lake.create(), temporary_credentials(minio)
     secrets = {"s3.secret-access-key": credentials["SecretAccessKey"], "s3.session-token": credentials["SessionToken"]}
@@ -109,6 +149,23 @@ def test_a_catalogs_properties_outrank_the_environment(minio, s3_lake, bucket, c
     assert not [secret for secret in secrets.values() if secret in "".join(shown)]
 
 
+def test_the_documented_policy_is_enough(minio, s3_lake, bucket, cli):
+    page = (Path(__file__).parents[2] / "docs/catalogs.md").read_text()
+    policy = re.search(r"```json\n(.*?s3:ListBucket.*?)```", page, re.DOTALL)[1].replace(":::lake", f":::{bucket.name}")
+    table, credentials = s3_lake.create(), temporary_credentials(minio, Policy=policy)
+    names = {"access-key-id": "AccessKeyId", "secret-access-key": "SecretAccessKey", "session-token": "SessionToken"}
+    login = {f"s3.{name}": credentials[field] for name, field in names.items()}
+    s3_lake.register(cli, login | {"s3.multipart.copy-threshold-bytes": str(1 << 20)})
+    orphans = s3_lake.plant(table, "small") | {bucket.put(f"{table.location()}/data/in-parts", bytes(2 << 20))}
+
+    trashed = cli.run(SWEEP, "lake.db.t", settings=ANY_AGE | {"trash.retention": "7d"})
+    assert not orphans & bucket.keys()
+    cli("process", "restore", trashed["processId"])
+    assert orphans <= bucket.keys()
+    cli.run("expire-snapshots", "lake.db.t", settings=EXPIRE_ALL)
+    assert list(read_snapshots(table.refresh()).values()) == [list(range(10, 20))]
+
+
 def test_each_mistake_is_named_without_a_secret(folder, s3_lake, bucket, cli):
     bucket.put(f"{folder}/data/orphan.parquet")
     right = bucket.variables()
@@ -117,6 +174,7 @@ def test_each_mistake_is_named_without_a_secret(folder, s3_lake, bucket, cli):
         (folder, right | {"AWS_ACCESS_KEY_ID": "unknown"}, ["credentials", "InvalidAccessKeyId"]),
         (folder, right | {"AWS_SESSION_TOKEN": WRONG_SECRET}, ["credentials"]),
         (folder, {"AWS_ENDPOINT_URL": bucket.endpoint}, ["credentials"]),
+        (folder, {"AWS_ENDPOINT_URL": bucket.endpoint, "AWS_PROFILE": "misspelt"}, ["misspelt"]),
         ("s3://absent/db/t", right, ["bucket", "absent"]),
     ]
     for url, variables, words in mistakes:

@@ -10,6 +10,7 @@ Raise `Reset` to break the connection, block to hold the request, or keep it and
 
 import http.client
 import socket
+import ssl
 import struct
 import threading
 import traceback
@@ -119,14 +120,22 @@ def reset(_: Request) -> Response:
 class HttpProxy:
     """Serves inside a `with` block, which fails if a rule did. With no `upstream`, it is a mock that rules answer."""
 
-    def __init__(self, upstream: str | None = None, rule: Rule | None = None, record: bool = True) -> None:
+    def __init__(
+        self,
+        upstream: str | None = None,
+        rule: Rule | None = None,
+        record: bool = True,
+        tls: ssl.SSLContext | None = None,
+    ) -> None:
         self.upstream, self.rule, self.record = upstream, rule, record
         self.requests: list[Request] = []
         self._failures: list[str] = []
         self._idle: list[http.client.HTTPConnection] = []
         self._server = _Server(self)
         self.port = self._server.server_port
-        self.url = f"http://{HOST}:{self.port}"
+        self.url = f"{'https' if tls else 'http'}://{HOST}:{self.port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
