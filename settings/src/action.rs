@@ -9,6 +9,9 @@ use crate::{nearest, quote};
 pub enum Action {
     CleanOrphanFiles,
     ExpireSnapshots,
+    CleanDanglingDeleteFiles,
+    ExpireData,
+    AutoCreateTags,
     /// Copies an earlier process's files back from the trash.
     Restore,
     /// Empties the trash whose retention has lapsed.
@@ -23,14 +26,23 @@ pub struct UnknownAction {
 }
 
 impl Action {
-    /// The actions that can be asked for by name and put on a schedule.
-    pub const CLEANUPS: [Action; 2] = [Action::CleanOrphanFiles, Action::ExpireSnapshots];
-    const ALL: [Action; 4] = [Action::CleanOrphanFiles, Action::ExpireSnapshots, Action::Restore, Action::PurgeTrash];
+    /// The actions that can be asked for by name and put on a schedule. In this order, a tag is made before anything
+    /// expires, and each action leaves its garbage to a later one.
+    pub const CLEANUPS: [Action; 5] = [
+        Action::AutoCreateTags,
+        Action::ExpireData,
+        Action::CleanDanglingDeleteFiles,
+        Action::ExpireSnapshots,
+        Action::CleanOrphanFiles,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
             Action::CleanOrphanFiles => "clean-orphan-files",
             Action::ExpireSnapshots => "expire-snapshots",
+            Action::CleanDanglingDeleteFiles => "clean-dangling-delete-files",
+            Action::ExpireData => "expire-data",
+            Action::AutoCreateTags => "auto-create-tags",
             Action::Restore => "restore",
             Action::PurgeTrash => "purge-trash",
         }
@@ -41,13 +53,38 @@ impl Action {
         self.name().to_ascii_uppercase()
     }
 
-    /// The settings that turn this action's schedule on and space its runs.
-    pub(crate) fn schedule_settings(self) -> Option<(&'static Setting, &'static Setting)> {
-        match self {
-            Action::CleanOrphanFiles => Some((&names::ORPHANS_ENABLED, &names::ORPHANS_INTERVAL)),
-            Action::ExpireSnapshots => Some((&names::EXPIRY_ENABLED, &names::EXPIRY_INTERVAL)),
-            Action::Restore | Action::PurgeTrash => None,
-        }
+    /// True if `gc.enabled=false` stops it.
+    pub fn collects_garbage(self) -> bool {
+        !matches!(self, Action::AutoCreateTags | Action::Restore)
+    }
+
+    /// The settings that turn this action's schedule on, and give its interval, cron expression and window.
+    pub(crate) fn schedule_settings(self) -> Option<[&'static Setting; 4]> {
+        use names::*;
+        Some(match self {
+            Action::CleanOrphanFiles => [&ORPHANS_ENABLED, &ORPHANS_INTERVAL, &ORPHANS_CRON, &ORPHANS_WINDOW],
+            Action::ExpireSnapshots => [&EXPIRY_ENABLED, &EXPIRY_INTERVAL, &EXPIRY_CRON, &EXPIRY_WINDOW],
+            Action::CleanDanglingDeleteFiles => {
+                [&DANGLING_ENABLED, &DANGLING_INTERVAL, &DANGLING_CRON, &DANGLING_WINDOW]
+            }
+            Action::ExpireData => [&DATA_ENABLED, &DATA_INTERVAL, &DATA_CRON, &DATA_WINDOW],
+            Action::AutoCreateTags => [&TAGS_ENABLED, &TAGS_INTERVAL, &TAGS_CRON, &TAGS_WINDOW],
+            Action::Restore | Action::PurgeTrash => return None,
+        })
+    }
+
+    /// True for a setting that only this action uses.
+    pub(crate) fn owns(self, setting: &Setting) -> bool {
+        let starts: &[&str] = match self {
+            Action::CleanOrphanFiles => &["clean-orphan-file."],
+            Action::ExpireSnapshots => {
+                &["table-expire.", "snapshot.keep.", "history.expire.", "clean-expired-metadata"]
+            }
+            Action::ExpireData => &["data-expire."],
+            Action::AutoCreateTags => &["tag.auto-create."],
+            Action::CleanDanglingDeleteFiles | Action::Restore | Action::PurgeTrash => &[],
+        };
+        starts.iter().chain([&self.name()]).any(|start| setting.name.starts_with(start))
     }
 }
 
@@ -62,14 +99,18 @@ impl FromStr for Action {
 
     fn from_str(typed: &str) -> Result<Self, Self::Err> {
         let name = typed.trim().to_ascii_lowercase().replace('_', "-");
-        Action::ALL.into_iter().find(|action| action.name() == name).ok_or_else(|| {
-            let known = Action::CLEANUPS.map(Action::name);
-            let hint = match nearest(&name, known) {
-                Some(near) => format!("did you mean {near}?"),
-                None => format!("the actions are {}", known.join(", ")),
-            };
-            UnknownAction { typed: typed.to_owned(), hint }
-        })
+        Action::CLEANUPS
+            .into_iter()
+            .chain([Action::Restore, Action::PurgeTrash])
+            .find(|action| action.name() == name)
+            .ok_or_else(|| {
+                let known = Action::CLEANUPS.map(Action::name);
+                let hint = match nearest(&name, known) {
+                    Some(near) => format!("did you mean {near}?"),
+                    None => format!("the actions are {}", known.join(", ")),
+                };
+                UnknownAction { typed: typed.to_owned(), hint }
+            })
     }
 }
 

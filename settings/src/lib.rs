@@ -3,20 +3,34 @@
 //! The coordinator refuses bad settings with this crate and workers act on them with it, so the two cannot disagree.
 
 mod action;
+mod check;
 pub mod duration;
 mod layers;
 pub mod names;
 mod patterns;
+mod rules;
+mod time_pattern;
+mod timetable;
 mod value;
+pub mod zone;
 
 use std::collections::BTreeMap;
 
 pub use action::{Action, UnknownAction};
-pub use layers::{Level, SettingError, Settings, check_catalog_properties, check_overrides};
+pub use check::{check_catalog_properties, check_name, check_overrides, check_policy};
+pub use layers::{Effective, SettingError, Settings};
 pub use patterns::{Patterns, TableFilter};
+pub use time_pattern::TimePattern;
+pub use timetable::Timetable;
+pub use zone::Zone;
 
 /// Text keys and values, as in table properties.
 pub type Properties = BTreeMap<String, String>;
+
+/// 32 characters that stand for a text of any length.
+pub fn digest(text: &str) -> String {
+    format!("{:032x}", xxhash_rust::xxh3::xxh3_128(text.as_bytes()))
+}
 
 /// The known name that `typed` is most likely a slip for.
 pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {

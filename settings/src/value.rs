@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use crate::Patterns;
-use crate::duration::{self, DAY, SECOND};
+use crate::duration::{self, DAY, MILLISECOND, SECOND};
+use crate::timetable::{self, Window};
+use crate::{Patterns, TimePattern, Zone};
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Kind {
@@ -17,6 +18,15 @@ pub(crate) enum Kind {
     Interval,
     Uuids,
     List,
+    /// A duration above zero; a bare number is milliseconds.
+    Retention,
+    /// A duration that may have a minus sign.
+    SignedSpan(Duration),
+    Choice(&'static [&'static str]),
+    Zone,
+    Cron,
+    Window,
+    TimePattern,
     Patterns,
     Text,
 }
@@ -27,7 +37,13 @@ impl Kind {
             Kind::Flag => flag(text).map(drop),
             Kind::Count => count(text).map(drop),
             Kind::Percent => percent(text).map(drop),
-            Kind::Span(_) | Kind::Interval => self.span(text).map(drop),
+            Kind::Span(_) | Kind::Interval | Kind::Retention => self.span(text).map(drop),
+            Kind::SignedSpan(_) => self.signed_millis(text).map(drop),
+            Kind::Choice(_) => self.choice(text).map(drop),
+            Kind::Zone => zone(text).map(drop),
+            Kind::Cron => timetable::cron(text).map(drop),
+            Kind::Window => Window::parse(text).map(drop),
+            Kind::TimePattern => TimePattern::parse(text).map(drop),
             Kind::Uuids | Kind::List => self.list(text).map(drop),
             Kind::Patterns => Patterns::parse(text).map(drop),
             Kind::Text => Ok(()),
@@ -35,12 +51,31 @@ impl Kind {
     }
 
     pub(crate) fn span(self, text: &str) -> Result<Duration, String> {
-        let bare_unit = if let Kind::Span(unit) = self { unit } else { None };
+        let bare_unit = match self {
+            Kind::Span(unit) => unit,
+            Kind::SignedSpan(unit) => Some(unit),
+            Kind::Retention => Some(MILLISECOND),
+            _ => None,
+        };
         let span = duration::parse_with_default_unit(text, bare_unit).map_err(|error| error.to_string())?;
         if matches!(self, Kind::Interval) && !(SECOND..=3650 * DAY).contains(&span) {
             return Err("expected an interval from 1s to 3650d".to_owned());
         }
+        if matches!(self, Kind::Retention) && span < MILLISECOND {
+            return Err("expected a duration above zero".to_owned());
+        }
         Ok(span)
+    }
+
+    pub(crate) fn signed_millis(self, text: &str) -> Result<i64, String> {
+        let (sign, text) = text.trim().strip_prefix('-').map_or((1, text), |rest| (-1, rest));
+        Ok(sign * duration::millis(self.span(text)?))
+    }
+
+    pub(crate) fn choice(self, text: &str) -> Result<&'static str, String> {
+        let choices = if let Kind::Choice(choices) = self { choices } else { &[] };
+        let chosen = choices.iter().find(|choice| choice.eq_ignore_ascii_case(&text.trim().replace('-', "_")));
+        chosen.copied().ok_or_else(|| format!("expected {}", choices.join(" or ")))
     }
 
     pub(crate) fn list(self, text: &str) -> Result<Vec<String>, String> {
@@ -63,6 +98,10 @@ pub(crate) fn count(text: &str) -> Result<u64, String> {
 pub(crate) fn percent(text: &str) -> Result<u64, String> {
     let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
     number.filter(|share| *share <= 100).ok_or_else(|| "expected a whole percentage from 0 to 100".to_owned())
+}
+
+pub(crate) fn zone(text: &str) -> Result<Zone, String> {
+    Zone::from_str_insensitive(text.trim()).map_err(|_| "expected a time zone such as UTC or Europe/Berlin".to_owned())
 }
 
 fn uuid(text: &str) -> Result<String, String> {

@@ -52,7 +52,7 @@ pub enum Command {
 
 #[derive(Subcommand)]
 pub enum ClientCommand {
-    /// Run one action on one table, and wait for it.
+    /// Run an action on a table, a namespace or a pattern, and wait for it.
     #[command(
         after_help = "Example: icesweep run expire-snapshots lake.sales.orders --set snapshot.keep.duration=7d --dry-run"
     )]
@@ -63,6 +63,9 @@ pub enum ClientCommand {
     /// Look at tables.
     #[command(subcommand)]
     Table(TableCommand),
+    /// Keep settings for catalogs, namespaces and tables, without touching the tables.
+    #[command(subcommand)]
+    Policy(PolicyCommand),
     /// Look at, stop, carry out or undo runs.
     #[command(subcommand)]
     Process(ProcessCommand),
@@ -91,10 +94,11 @@ pub struct Serve {
 
 #[derive(Args)]
 pub struct Run {
-    /// clean-orphan-files or expire-snapshots.
+    /// clean-orphan-files, expire-snapshots, clean-dangling-delete-files, expire-data or auto-create-tags; or all, for
+    /// those that a table has settings for.
     pub action: String,
-    #[command(flatten)]
-    pub table: TableArgument,
+    /// catalog.namespace.table, the path or URL of a filesystem table, catalog.namespace, or a pattern: 'lake.*.orders'.
+    pub table: String,
     #[command(flatten)]
     pub settings: SettingFlags,
     /// Only plan. `process files` shows the plan, and `process apply` carries it out.
@@ -187,6 +191,37 @@ pub enum TableCommand {
         #[command(flatten)]
         settings: SettingFlags,
     },
+}
+
+#[derive(Subcommand)]
+pub enum PolicyCommand {
+    /// Add settings to a policy.
+    #[command(
+        after_help = "Example: icesweep policy set 'lake.sales.*' table-expire.enabled=true snapshot.keep.duration=7d"
+    )]
+    Set {
+        /// catalog, catalog.namespace.* or catalog.namespace.table.
+        target: String,
+        #[arg(value_name = "KEY=VALUE", required_unless_present = "amoro_defaults")]
+        settings: Vec<String>,
+        /// Turn on what Amoro does by default: hourly expiry of snapshots over 12 hours old, and dangling deletes.
+        #[arg(long, env = "ICESWEEP_AMORO_DEFAULTS", value_parser = BoolishValueParser::new())]
+        amoro_defaults: bool,
+    },
+    /// Take settings out of a policy.
+    #[command(after_help = "Example: icesweep policy unset lake.sales.orders snapshot.keep.duration")]
+    Unset {
+        /// catalog, catalog.namespace.* or catalog.namespace.table.
+        target: String,
+        #[arg(value_name = "KEY", required_unless_present = "all")]
+        names: Vec<String>,
+        /// Remove the whole policy.
+        #[arg(long, env = "ICESWEEP_ALL", value_parser = BoolishValueParser::new())]
+        all: bool,
+    },
+    /// List the policies, or show each setting of one target and where its value comes from.
+    #[command(after_help = "Example: icesweep policy show lake.sales.orders")]
+    Show { target: Option<String> },
 }
 
 #[derive(Subcommand)]

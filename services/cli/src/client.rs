@@ -12,7 +12,7 @@ use icesweep_runtime::client::Coordinators;
 use tonic::transport::Channel;
 use tonic::{Code, Response, Status};
 
-use crate::failure::Usage;
+use crate::failure::{NotFound, Usage};
 
 /// A discovery or a verification takes as long as it takes. Pings find a coordinator that has died meanwhile.
 const NO_TIMEOUT: Duration = Duration::from_secs(7 * 86_400);
@@ -74,6 +74,7 @@ impl Client {
             None if matches!(status.code(), Code::InvalidArgument | Code::OutOfRange) => {
                 Usage(status.message().to_owned()).into()
             }
+            None if status.code() == Code::NotFound => NotFound(status.message().to_owned()).into(),
             None if status.message().is_empty() => anyhow!("{} answered: {}", self.addresses, status.code()),
             None => anyhow!("{}", status.message()),
         }

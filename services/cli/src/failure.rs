@@ -11,6 +11,10 @@ use icesweep_runtime::process::report_error;
 #[error("{0}")]
 pub struct Usage(pub String);
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NotFound(pub String);
+
 pub fn report(error: &anyhow::Error) -> ExitCode {
     // Whoever closed the pipe has read all that they want.
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {

@@ -39,7 +39,7 @@ impl Host {
     /// Runs only what `command` asks for. An interrupt cancels that.
     pub async fn for_one_command(data_dir: DataDir, command: impl AsyncFnOnce(&Client) -> Result<()>) -> Result<()> {
         let stop = stop_signal()?;
-        let worker = icesweep_worker::Options { concurrency: 1 };
+        let worker = icesweep_worker::Options { concurrency: 4 };
         let host = Host::start(data_dir, Role::Foreground, Options::foreground(), &worker).await?;
         let client = Client::foreground(host.coordinator.address())?;
         let outcome = tokio::select! {

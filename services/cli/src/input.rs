@@ -13,6 +13,11 @@ pub fn table(typed: &str) -> String {
     if is_path || (!typed.contains('.') && Path::new(typed).exists()) { location(typed) } else { typed.to_owned() }
 }
 
+/// A bare name is a catalog, even if a folder here has that name.
+pub fn target(typed: &str) -> String {
+    if typed.contains(['.', '/']) { table(typed) } else { typed.to_owned() }
+}
+
 /// Makes a local path absolute, and leaves a URL as it is.
 pub fn location(typed: &str) -> String {
     let typed = typed.trim();

@@ -11,6 +11,8 @@ use crate::wakes::Wakes;
 pub(crate) struct Context {
     pub node_id: String,
     pub role: Role,
+    /// What the file declares cannot be changed through the API.
+    pub has_config_file: bool,
     pub store: Store,
     pub ids: Ids,
     pub wakes: Wakes,

@@ -5,6 +5,7 @@
 
 mod api;
 mod balance;
+mod config_file;
 mod context;
 mod error;
 mod ids;

@@ -1,4 +1,5 @@
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use icesweep_runtime::duration_flag;
@@ -16,6 +17,9 @@ pub struct Options {
     /// Where to serve /healthz and /readyz.
     #[arg(long, env = "ICESWEEP_HTTP_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:7461")]
     pub http_listen: SocketAddr,
+    /// A TOML file of catalogs and policies. It is applied at the start, and whenever it changes.
+    #[arg(long, env = "ICESWEEP_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
     /// How many shares the tables are split into. Fixed when the database is first used. [default: 16]
     #[arg(long, env = "ICESWEEP_BUCKETS", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
     pub buckets: Option<u32>,
@@ -59,6 +63,7 @@ impl Options {
         Options {
             listen: any_port,
             http_listen: any_port,
+            config: None,
             buckets: None,
             lease_ttl: 10 * SECOND,
             stall_timeout: HOUR / 2,

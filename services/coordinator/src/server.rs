@@ -16,6 +16,7 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 use tower::limit::GlobalConcurrencyLimitLayer;
 
+use crate::config_file::ConfigFile;
 use crate::context::Context;
 use crate::ids::Ids;
 use crate::options::{Config, Role};
@@ -47,7 +48,13 @@ impl Coordinator {
         let address = listener.local_addr()?;
         let store = Store::open(&database_url, options.buckets, options.timings()).await?;
         let (ids, stopping) = (Ids::new(&node_id, &store), CancellationToken::new());
-        let context = Arc::new(Context { node_id, role, store, ids, wakes: Wakes::default(), stopping });
+        let mut config_file = options.config.clone().map(ConfigFile::new);
+        if let Some(file) = &mut config_file {
+            file.apply_if_changed(&store).await?;
+        }
+        let has_config_file = config_file.is_some();
+        let context =
+            Arc::new(Context { node_id, role, has_config_file, store, ids, wakes: Wakes::default(), stopping });
 
         let (health, health_service) = tonic_health::server::health_reporter();
         let mut background = JoinSet::new();
@@ -63,6 +70,9 @@ impl Coordinator {
             tracing::info!(node = context.node_id, grpc = %address, http = %http_address, "coordinator started");
         }
         background.spawn(reconcile::run(context.clone(), holdings));
+        if let Some(file) = config_file {
+            background.spawn(file.follow(context.clone()));
+        }
         if let Some(client) = &redis {
             background.spawn(context.wakes.clone().relay(client.clone(), context.node_id.clone()));
         }

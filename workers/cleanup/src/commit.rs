@@ -29,7 +29,7 @@ pub(crate) async fn send(job: &Job, base: &Table, change: &Change, earlier_tries
     };
     tokio::time::sleep(FIRST_WAIT * 2u32.pow(earlier_tries)).await;
     match (job.reload(base).await, doubt) {
-        (Ok(head), Some(_)) if change.is_in(&head.metadata) => Ok(Sent::Landed),
+        (Ok(head), Some(_)) if change.is_in(&head)? => Ok(Sent::Landed),
         (Ok(head), Some(cause)) if job.catalog.may_still_land(base, &head) => Err(Error::CommitUnknown(cause)),
         (Ok(head), _) => Ok(Sent::Overtaken(head)),
         (Err(Error::Lake(_)), Some(cause)) => Err(Error::CommitUnknown(cause)),

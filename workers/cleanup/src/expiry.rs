@@ -4,16 +4,16 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use icesweep_lake::Table;
-use icesweep_lake::metadata::{Change, Removal, Snapshot};
+use icesweep_lake::metadata::{Change, Removal, Snapshot, Unused};
 
 use crate::commit::{self, Sent};
-use crate::delete::Deleter;
+use crate::delete::{Deleter, old_versions};
 use crate::guards::Guarded;
 use crate::journal::Entry;
 use crate::live::{Hold, LiveSet};
 use crate::plan::{Plan, SavedPlan};
-use crate::retention::Retention;
-use crate::{Error, Job, Mode, Result, trash};
+use crate::retention::{self, Retention};
+use crate::{Error, Job, Mode, Result, trash, unused};
 
 pub(crate) async fn run(job: &Job, guarded: &Guarded) -> Result<()> {
     let table = &guarded.table;
@@ -21,13 +21,19 @@ pub(crate) async fn run(job: &Job, guarded: &Guarded) -> Result<()> {
     let saved = SavedPlan::load(job, table).await?;
     let limit = saved.as_ref().map(|saved| &saved.removal);
     let mut retention = Retention::decide(&table.metadata, &guarded.settings, job.now_ms, limit)?;
-    if let Some(reason) = reason_not_to_commit(guarded).filter(|_| !retention.removal.is_empty()) {
+    let mut change = change_for(job, table, &retention, saved.as_ref().map(|saved| &saved.unused)).await?;
+    let is_idle = change.is_empty();
+    if let Some(reason) = guarded.reason_not_to_commit().filter(|_| !is_idle) {
         job.report.skip(reason);
         retention = Retention::decide(&table.metadata, &guarded.settings, job.now_ms, Some(&Removal::default()))?;
+        change = Change::default();
     }
-    describe(job, &retention);
-    if retention.removal.is_empty() && job.mode != Mode::DryRun && !Deleter::has_work(job, table).await? {
+    describe(job, &retention, &change.unused);
+    if change.is_empty() && job.mode != Mode::DryRun && !Deleter::has_work(job, table).await? {
         Plan::default().describe(job);
+        if is_idle {
+            job.rest(table, retention::next_change_ms(&table.metadata, &guarded.settings, job.now_ms)?);
+        }
         return Ok(());
     }
 
@@ -37,10 +43,10 @@ pub(crate) async fn run(job: &Job, guarded: &Guarded) -> Result<()> {
     }
     plan.describe(job);
     if job.mode == Mode::DryRun {
-        return plan.save(job, table).await;
+        return Plan { unused: change.unused, ..plan }.save(job, table).await;
     }
 
-    if !retention.removal.is_empty() {
+    if !change.is_empty() {
         job.catalog.check_can_commit(table).await?;
     }
     let mut deleter = Deleter::open(job, guarded, live, saved.as_ref()).await?;
@@ -48,13 +54,22 @@ pub(crate) async fn run(job: &Job, guarded: &Guarded) -> Result<()> {
     for batch in plan.into_batches(table, trash) {
         deleter.record(batch).await?;
     }
-    if !retention.removal.is_empty() {
+    if !change.removal.is_empty() {
         trash::keep_metadata(job, table, deleter.open_batches()).await?;
-        commit(job, table.clone(), retention.removal).await?;
     }
+    let base = commit(job, table.clone(), change).await?;
     job.report.begin("deleting files", deleter.backlog());
     let outcome = deleter.finish_batches().await;
-    deleter.close(outcome).await
+    deleter.close(outcome).await?;
+    match base {
+        Some(base) => old_versions::delete(job, guarded, &base).await,
+        None => Ok(()),
+    }
+}
+
+async fn change_for(job: &Job, table: &Table, retention: &Retention, limit: Option<&Unused>) -> Result<Change> {
+    let unused = unused::find(job, table, &retention.removal, limit).await?;
+    Ok(Change { removal: retention.removal.clone(), unused, ..Change::default() })
 }
 
 /// The files that only the removed snapshots reach, and the live set of the retained ones.
@@ -84,37 +99,32 @@ pub(crate) async fn plan(job: &Job, guarded: &Guarded, retention: &Retention) ->
     Ok((plan, live))
 }
 
-/// A commit would fork the table away from a version that descends from the head, and hide it from later guards.
-pub(crate) fn reason_not_to_commit(guarded: &Guarded) -> Option<String> {
-    // The leftover of our own commit that never landed must not block the next one.
-    let rival =
-        guarded.rivals.iter().find(|rival| rival.descends_from_head && !rival.table.is_written_by_icesweep())?;
-    Some(format!(
-        "{} descends from this catalog's head, so another catalog may be writing the table; clean it through that \
-         catalog, or remove that file if it is left from a failed commit",
-        rival.table.metadata_file
-    ))
-}
-
-fn describe(job: &Job, retention: &Retention) {
+fn describe(job: &Job, retention: &Retention, unused: &Unused) {
     job.report.note("snapshots-planned", retention.removal.snapshot_ids.len());
     job.report.note("snapshots-retained", retention.retained.len());
     job.report.note_list("refs-planned", &retention.removal.ref_names);
+    job.report.note_list("schemas-planned", &unused.schema_ids);
+    job.report.note_list("partition-specs-planned", &unused.spec_ids);
     job.report.note_list("holds", retention.holds());
 }
 
-/// Returns once every commit that it sent is known to have landed or never to land.
-async fn commit(job: &Job, mut base: Arc<Table>, mut removal: Removal) -> Result<()> {
+/// Returns once every commit that it sent is known to have landed or never to land, with the base of one that did.
+async fn commit(job: &Job, mut base: Arc<Table>, mut change: Change) -> Result<Option<Arc<Table>>> {
     for tries in 0..commit::TRIES {
-        match commit::send(job, &base, &Change { removal: removal.clone() }, tries).await? {
-            Sent::Landed => return Ok(()),
-            Sent::Overtaken(head) => base = head,
+        if change.is_empty() {
+            return Ok(None);
         }
+        let Sent::Overtaken(head) = commit::send(job, &base, &change, tries).await? else {
+            if !change.unused.is_empty() {
+                job.report.note("schemas-removed", change.unused.schema_ids.len());
+                job.report.note("partition-specs-removed", change.unused.spec_ids.len());
+            }
+            return Ok(Some(base));
+        };
+        base = head;
         // The removal can only shrink, so the journal still covers it and no manifest is read again.
-        removal = Retention::decide(&base.metadata, &job.settings(&base), job.now_ms, Some(&removal))?.removal;
-        if removal.is_empty() {
-            return Ok(());
-        }
+        let retention = Retention::decide(&base.metadata, &job.settings(&base), job.now_ms, Some(&change.removal))?;
+        change = change_for(job, &base, &retention, Some(&change.unused)).await?;
     }
-    Err(Error::TooManyConflicts(commit::TRIES))
+    if change.is_empty() { Ok(None) } else { Err(Error::TooManyConflicts(commit::TRIES)) }
 }

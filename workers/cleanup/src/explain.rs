@@ -56,7 +56,7 @@ pub async fn explain(job: &Job) -> Result<Explanation> {
     explanation.add_metadata(job, &guarded).await?;
 
     let (plan, mut live) = expiry::plan(job, &guarded, &retention).await?;
-    let obstacle = expiry::reason_not_to_commit(&guarded);
+    let obstacle = guarded.reason_not_to_commit();
     explanation.add("expirable", "", plan.tally(), may_clean && obstacle.is_none());
     explanation.notes.extend(obstacle);
     explanation.add_kept(&plan.kept);

@@ -29,6 +29,20 @@ pub(crate) struct Rival {
     pub descends_from_head: bool,
 }
 
+impl Guarded {
+    /// A commit would fork the table away from a version that descends from the head, and hide it from later guards.
+    pub(crate) fn reason_not_to_commit(&self) -> Option<String> {
+        // The leftover of our own commit that never landed must not block the next one.
+        let rival =
+            self.rivals.iter().find(|rival| rival.descends_from_head && !rival.table.is_written_by_icesweep())?;
+        Some(format!(
+            "{} descends from this catalog's head, so another catalog may be writing the table; clean it through that \
+             catalog, or remove that file if it is left from a failed commit",
+            rival.table.metadata_file
+        ))
+    }
+}
+
 pub(crate) async fn check(job: &Job, mut table: Arc<Table>, neighbours: &[Neighbour]) -> Result<Guarded> {
     table.check_not_a_copy()?;
     let dead_tables = job.settings(&table).list(&names::DEAD_TABLES)?;

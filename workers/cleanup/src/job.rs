@@ -7,7 +7,7 @@ use icesweep_settings::{Action, Properties, Settings};
 
 use crate::guards::{self, Guarded};
 use crate::journal::Neighbour;
-use crate::{Error, Journal, Report, Result, expiry, restore, scope, sweep, trash};
+use crate::{Error, Journal, Report, Rest, Result, drops, expiry, restore, scope, sweep, tags, trash};
 
 /// Why a job runs, and how far it goes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,6 +28,8 @@ pub struct Job {
     pub table: TableName,
     /// Settings for this run.
     pub overrides: Properties,
+    /// Each policy's target and settings, the narrowest first.
+    pub policies: Vec<(String, Properties)>,
     pub catalog_properties: Properties,
     /// All ages are measured from this one moment.
     pub now_ms: i64,
@@ -51,11 +53,15 @@ impl Job {
             self.report.skip(reason);
             return Ok(());
         }
+        if action == Action::AutoCreateTags {
+            return tags::run(self, table, &neighbours).await;
+        }
         let guarded = guards::check(self, table, &neighbours).await?;
         let outcome = match action {
             Action::CleanOrphanFiles => sweep::run(self, &guarded).await,
             Action::ExpireSnapshots => expiry::run(self, &guarded).await,
-            Action::PurgeTrash | Action::Restore => trash::run(self, &guarded).await,
+            Action::CleanDanglingDeleteFiles | Action::ExpireData => drops::run(self, &guarded, action).await,
+            Action::PurgeTrash | Action::Restore | Action::AutoCreateTags => trash::run(self, &guarded).await,
         };
         match outcome {
             Err(error) => Err(self.excuse(error, &guarded).await),
@@ -79,7 +85,7 @@ impl Job {
             let replaced = Error::Refused("its name now belongs to another table or location".to_owned());
             return Err(Error::TableMoved(Box::new(replaced)));
         }
-        if !self.settings(&head).gc_enabled()? {
+        if !self.settings(&head).gc_enabled()? && self.settings(earlier).gc_enabled()? {
             return Err(Error::TableMoved(Box::new(Error::Refused(GC_DISABLED.to_owned()))));
         }
         Ok(head)
@@ -87,15 +93,28 @@ impl Job {
 
     /// The settings that no table has a say in.
     pub fn operator_settings(&self) -> Settings {
-        Settings::new(&self.overrides, &Properties::new(), &self.catalog_properties)
+        Settings::new(&self.overrides, &Properties::new(), &self.catalog_properties).with_policies(&self.policies)
     }
 
     pub(crate) fn settings(&self, table: &Table) -> Settings {
         Settings::new(&self.overrides, &table.metadata.properties, &self.catalog_properties)
+            .with_policies(&self.policies)
+    }
+
+    /// Says that this version of the table needs no such job before `until_ms`.
+    pub(crate) fn rest(&self, table: &Table, until_ms: i64) {
+        self.rest_at(table, table.version_digest(), until_ms);
+    }
+
+    /// With an empty `head`, commits do not end the rest.
+    pub(crate) fn rest_at(&self, table: &Table, head: String, until_ms: i64) {
+        if matches!(self.mode, Mode::Asked | Mode::Scheduled) {
+            self.report.set_rest(Rest { settings_fingerprint: self.settings(table).fingerprint(), head, until_ms });
+        }
     }
 
     fn reason_to_skip(&self, action: Action, settings: &Settings) -> Result<Option<&'static str>> {
-        if !settings.gc_enabled()? {
+        if action.collects_garbage() && !settings.gc_enabled()? {
             return Ok(Some(GC_DISABLED));
         }
         let needs_schedule = self.mode == Mode::Scheduled && Action::CLEANUPS.contains(&action);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use icesweep_lake::catalog::CatalogConfig;
-use icesweep_lake::metadata::Removal;
+use icesweep_lake::metadata::{Removal, Unused};
 use icesweep_lake::{Place, Table, TableName};
 
 pub type BatchId = i64;
@@ -68,6 +68,18 @@ pub struct Batch {
     /// Empty but in an expiry's first batch.
     pub removal: Removal,
     pub trash: Option<Trash>,
+    /// Set if the files are not to be deleted, but dropped from the table by this snapshot.
+    pub succession: Option<Succession>,
+    /// In a saved plan only.
+    pub unused: Unused,
+    /// In a saved plan only: a name and its snapshot.
+    pub tag: Option<(String, i64)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Succession {
+    pub snapshot_id: i64,
+    pub parent_id: i64,
 }
 
 #[derive(Debug, Clone)]
@@ -84,6 +96,16 @@ pub struct Entry {
     pub modified_ms: Option<i64>,
     pub kind: Kind,
     pub state: State,
+    /// Known for files that are dropped from the table.
+    pub rows: Option<Box<Rows>>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Rows {
+    pub partition: String,
+    pub count: i64,
+    /// Where a deletion vector starts in its Puffin file, or 0.
+    pub offset: i64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -96,6 +118,11 @@ pub enum Kind {
     Manifest,
     ManifestList,
     Statistics,
+    DanglingDeletes,
+    ExpiredData,
+    ExpiredDeletes,
+    /// A version that a commit pushed out of the metadata log.
+    Metadata,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -108,6 +135,7 @@ pub enum State {
     Failed,
     Restored,
     Purged,
+    Dropped,
 }
 
 #[derive(Debug, Default)]
@@ -134,13 +162,23 @@ impl Outcome {
 
 impl Entry {
     pub(crate) fn new(place: Place, size: u64, kind: Kind) -> Self {
-        Entry { place, size, modified_ms: None, kind, state: State::Pending }
+        Entry { place, size, modified_ms: None, kind, state: State::Pending, rows: None }
+    }
+
+    /// Deletion vectors share their file.
+    pub(crate) fn identity(&self) -> (Place, i64) {
+        (self.place.clone(), self.rows.as_ref().map_or(0, |rows| rows.offset))
     }
 }
 
 impl Kind {
     pub fn is_orphan(self) -> bool {
         matches!(self, Kind::OrphanData | Kind::OrphanMetadata)
+    }
+
+    pub(crate) fn is_of_expired_snapshots(self) -> bool {
+        use Kind::*;
+        matches!(self, Data | PositionDeletes | EqualityDeletes | Manifest | ManifestList | Statistics)
     }
 }
 
@@ -152,6 +190,20 @@ impl State {
 }
 
 impl Batch {
+    pub(crate) fn of(table: &Table, entries: Vec<Entry>) -> Self {
+        Batch {
+            table_uuid: table.metadata.table_uuid.clone(),
+            table_location: table.location.clone(),
+            entries,
+            base_metadata: None,
+            removal: Removal::default(),
+            trash: None,
+            succession: None,
+            unused: Unused::default(),
+            tag: None,
+        }
+    }
+
     pub(crate) fn unsettled(&self) -> impl Iterator<Item = (usize, &Entry)> {
         self.entries.iter().enumerate().filter(|(_, entry)| entry.state.is_unsettled())
     }

@@ -5,6 +5,7 @@
 
 mod commit;
 mod delete;
+mod drops;
 mod error;
 mod expiry;
 pub mod explain;
@@ -21,10 +22,12 @@ mod restore;
 mod retention;
 mod scope;
 mod sweep;
+mod tags;
 mod trash;
+mod unused;
 pub mod verify;
 
 pub use error::{Error, Result};
 pub use job::{Job, Mode};
 pub use journal::Journal;
-pub use report::{Report, Stage};
+pub use report::{Report, Rest, Stage};

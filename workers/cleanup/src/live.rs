@@ -43,6 +43,11 @@ pub(crate) enum Hold {
     Outside,
     /// Not in the plan that is being applied.
     Unplanned,
+    /// Some of its rows have no time.
+    NullValues,
+    NoBounds,
+    UnreadableValue,
+    PartitionNotExpired,
 }
 
 impl Hold {
@@ -57,6 +62,10 @@ impl Hold {
             Hold::NotPlain => "not-a-plain-file",
             Hold::Outside => "outside-table",
             Hold::Unplanned => "not-in-plan",
+            Hold::NullValues => "null-values",
+            Hold::NoBounds => "no-bounds",
+            Hold::UnreadableValue => "unreadable-value",
+            Hold::PartitionNotExpired => "partition-not-expired",
         }
     }
 }

@@ -24,6 +24,8 @@ const EARLIEST_REAL_TIME_MS: i64 = 86_400_000;
 pub(crate) struct Orphans {
     pub plan: Plan,
     pub scanned: Tally,
+    /// When a file that is young now, or is yet to be written, can first be an orphan.
+    pub next_due_ms: i64,
 }
 
 struct Search<'a> {
@@ -41,14 +43,16 @@ struct Search<'a> {
 
 pub(crate) async fn find(job: &Job, guarded: &Guarded, live: &LiveSet) -> Result<Orphans> {
     let table = &guarded.table;
+    let cutoff_ms = cutoff_ms(job, guarded)?;
+    let next_due_ms = job.now_ms.saturating_add(job.now_ms.saturating_sub(cutoff_ms));
     let mut search = Search {
         job,
         guarded,
         live,
         flink: FlinkHolds::of(&table.metadata, &guarded.settings, job.now_ms)?,
         metadata_folders: table.metadata_folders(),
-        cutoff_ms: cutoff_ms(job, guarded)?,
-        found: Orphans { plan: Plan::default(), scanned: Tally::default() },
+        cutoff_ms,
+        found: Orphans { plan: Plan::default(), scanned: Tally::default(), next_due_ms },
         needed_seen: 0,
         link_targets: Vec::new(),
         flink_manifests: Vec::new(),
@@ -167,6 +171,10 @@ impl Search<'_> {
             self.flink_manifests.push(place);
         } else if let Some(hold) = self.hold_by_age(stat) {
             self.found.plan.keep(hold, stat.size);
+            if let Some(time) = stat.modified_ms.filter(|_| hold == Hold::Young) {
+                let due_ms = self.job.now_ms.saturating_add(time.saturating_sub(self.cutoff_ms));
+                self.found.next_due_ms = self.found.next_due_ms.min(due_ms);
+            }
         } else {
             let kind = if is_metadata { Kind::OrphanMetadata } else { Kind::OrphanData };
             self.found.plan.files.push(Entry { modified_ms: stat.modified_ms, ..Entry::new(place, stat.size, kind) });

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use icesweep_lake::metadata::Removal;
+use icesweep_lake::metadata::{Removal, Unused};
 use icesweep_lake::{Place, Table};
 
 use crate::journal::{Batch, Entry, Selection, Trash};
@@ -30,6 +30,9 @@ pub(crate) struct Plan {
     pub files: Vec<Entry>,
     /// For an expiry, what its commit takes out of the table.
     pub removal: Removal,
+    pub unused: Unused,
+    /// A tag to make, and its snapshot.
+    pub tag: Option<(String, i64)>,
     pub kept: BTreeMap<Hold, Tally>,
 }
 
@@ -65,22 +68,23 @@ impl Plan {
             table.storage.batch_size(&table.location).min(if trash.is_some() { MOVES_PER_BATCH } else { usize::MAX });
         std::iter::from_fn(move || {
             let entries: Vec<Entry> = files.by_ref().take(size).collect();
-            let is_expiry = entries.first().is_none_or(|entry| !entry.kind.is_orphan());
+            let is_expiry = entries.first().is_none_or(|entry| entry.kind.is_of_expired_snapshots());
             (!entries.is_empty() || !removal.is_empty()).then(|| Batch {
-                table_uuid: table.metadata.table_uuid.clone(),
-                table_location: table.location.clone(),
-                entries,
                 base_metadata: is_expiry.then(|| table.metadata_file.clone()),
                 removal: std::mem::take(&mut removal),
                 trash: trash.clone(),
+                ..Batch::of(table, entries)
             })
         })
     }
 
     /// Stores the plan, for `process files` to show and `process apply` to carry out.
-    pub(crate) async fn save(self, job: &Job, table: &Table) -> Result<()> {
+    pub(crate) async fn save(mut self, job: &Job, table: &Table) -> Result<()> {
         job.report.begin("saving the plan", self.files.len());
-        for batch in self.into_batches(table, None) {
+        let rest =
+            Batch { unused: std::mem::take(&mut self.unused), tag: self.tag.take(), ..Batch::of(table, Vec::new()) };
+        let rest = Some(rest).filter(|rest| !rest.unused.is_empty() || rest.tag.is_some());
+        for batch in self.into_batches(table, None).chain(rest) {
             job.journal.record(&batch, true).await?;
             job.report.advance(batch.entries.len());
         }
@@ -93,7 +97,9 @@ impl Plan {
 #[derive(Debug, Default)]
 pub(crate) struct SavedPlan {
     pub removal: Removal,
-    files: HashMap<Place, (u64, Option<i64>)>,
+    pub unused: Unused,
+    pub tag: Option<(String, i64)>,
+    files: HashMap<(Place, i64), (u64, Option<i64>)>,
 }
 
 impl SavedPlan {
@@ -112,19 +118,26 @@ impl SavedPlan {
             }
             plan.removal.snapshot_ids.extend(batch.removal.snapshot_ids);
             plan.removal.ref_names.extend(batch.removal.ref_names);
-            plan.files.extend(batch.entries.into_iter().map(|file| (file.place, (file.size, file.modified_ms))));
+            plan.unused.schema_ids.extend(batch.unused.schema_ids);
+            plan.unused.spec_ids.extend(batch.unused.spec_ids);
+            plan.tag = plan.tag.or(batch.tag);
+            plan.files.extend(batch.entries.into_iter().map(|file| (file.identity(), (file.size, file.modified_ms))));
         }
         Ok(Some(plan))
     }
 
     /// True if the plan has this file, at this size and time.
     pub(crate) fn covers(&self, file: &Entry) -> bool {
-        self.files.get(&file.place) == Some(&(file.size, file.modified_ms))
+        self.files.get(&file.identity()) == Some(&(file.size, file.modified_ms))
     }
 
     /// Cuts a fresh plan down to this one.
     pub(crate) fn limit(&self, job: &Job, plan: &mut Plan) {
         plan.spare(|file| (!self.covers(file)).then_some(Hold::Unplanned));
+        self.describe_shortfall(job, plan);
+    }
+
+    pub(crate) fn describe_shortfall(&self, job: &Job, plan: &Plan) {
         job.report.note("files-dropped-from-plan", self.files.len().saturating_sub(plan.files.len()));
     }
 }

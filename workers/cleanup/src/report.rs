@@ -7,6 +7,16 @@ use icesweep_settings::Properties;
 pub struct Report {
     stage: Mutex<Stage>,
     summary: Mutex<Properties>,
+    rest: Mutex<Option<Rest>>,
+}
+
+/// A job's word that its action has nothing to do before `until_ms`, unless the table or its settings change.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Rest {
+    pub settings_fingerprint: String,
+    /// Empty if commits make no difference.
+    pub head: String,
+    pub until_ms: i64,
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
@@ -26,6 +36,14 @@ impl Report {
 
     pub fn summary(&self) -> Properties {
         locked(&self.summary).clone()
+    }
+
+    pub fn rest(&self) -> Option<Rest> {
+        locked(&self.rest).clone()
+    }
+
+    pub(crate) fn set_rest(&self, rest: Rest) {
+        *locked(&self.rest) = Some(rest);
     }
 
     pub fn begin(&self, name: &'static str, total: usize) {

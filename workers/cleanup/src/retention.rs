@@ -1,17 +1,19 @@
 //! Which snapshots and refs stay: Iceberg's retention algorithm, and two holds on top. No I/O.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 
 use icesweep_lake::metadata::{MAIN_BRANCH, Metadata, RefKind, Removal, Snapshot, SnapshotRef};
 use icesweep_settings::duration::millis;
-use icesweep_settings::{Settings, quote};
+use icesweep_settings::{Settings, names, quote};
 
 use crate::flink::FlinkHolds;
 use crate::{Error, Result};
 
 /// The summary values with which Amoro marks its own commits.
-const MAINTENANCE_MARKS: [&str; 3] = ["OPTIMIZE", "DATA_EXPIRATION", "CLEAN_DANGLING_DELETE"];
+const MAINTENANCE_MARKS: [&str; 3] = ["OPTIMIZE", DATA_EXPIRY_MARK, DANGLING_MARK];
+pub(crate) const DATA_EXPIRY_MARK: &str = "DATA_EXPIRATION";
+pub(crate) const DANGLING_MARK: &str = "CLEAN_DANGLING_DELETE";
 
 /// Why a snapshot stays. Where there are several reasons, the first in this order counts.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -151,7 +153,23 @@ impl Retention {
     }
 }
 
-fn is_maintenance(snapshot: &Snapshot) -> bool {
+/// The next time at which a snapshot passes one of the ages that could keep it.
+pub(crate) fn next_change_ms(metadata: &Metadata, settings: &Settings, now_ms: i64) -> Result<i64> {
+    let defaults = [
+        Some(settings.max_snapshot_age()?),
+        settings.max_ref_age()?,
+        Some(settings.duration(&names::FLINK_RETENTION)?),
+    ];
+    let of_refs = metadata.refs.values().flat_map(|known| [known.max_snapshot_age_ms, known.max_ref_age_ms]);
+    let ages: BTreeSet<i64> = defaults.into_iter().map(|age| age.map(millis)).chain(of_refs).flatten().collect();
+    let next = metadata.snapshots.iter().filter_map(|snapshot| {
+        let age = ages.range(now_ms.saturating_sub(snapshot.timestamp_ms)..).next()?;
+        Some(snapshot.timestamp_ms.saturating_add(*age))
+    });
+    Ok(next.min().unwrap_or(i64::MAX))
+}
+
+pub(crate) fn is_maintenance(snapshot: &Snapshot) -> bool {
     snapshot.summary.values().any(|value| MAINTENANCE_MARKS.contains(&value.as_str()))
 }
 

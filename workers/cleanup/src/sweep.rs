@@ -29,6 +29,7 @@ pub(crate) async fn run(job: &Job, guarded: &Guarded) -> Result<()> {
         return Err(refusal);
     }
 
+    job.rest(&guarded.table, orphans.next_due_ms);
     let mut deleter = Deleter::open(job, guarded, live, saved.as_ref()).await?;
     let mut plan = orphans.plan;
     deleter.leave_out_what_is_on_record(&mut plan);

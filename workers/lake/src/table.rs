@@ -105,6 +105,11 @@ impl Table {
         self.locator.locate(path)
     }
 
+    /// Changes with every commit.
+    pub fn version_digest(&self) -> String {
+        icesweep_settings::digest(self.metadata_file.as_str())
+    }
+
     pub fn property(&self, name: &str) -> Option<&str> {
         self.metadata.properties.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
     }

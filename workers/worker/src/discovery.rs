@@ -23,7 +23,7 @@ pub(crate) async fn run(job: &Job, journal: &RemoteJournal) -> Result<()> {
     let filter = job.operator_settings().table_filter()?;
     let (mut has_tables, mut gaps, mut first_gap) = (false, 0, None);
     job.report.begin("reading tables", 0);
-    let mut pages = pin!(job.catalog.tables().try_chunks(TABLES_PER_SIGHTING));
+    let mut pages = pin!(job.catalog.clone().tables().try_chunks(TABLES_PER_SIGHTING));
     while let Some(page) = pages.try_next().await.map_err(|cut| cut.1)? {
         let mut sighted = Vec::new();
         for listed in page {
@@ -64,11 +64,11 @@ pub(crate) async fn run(job: &Job, journal: &RemoteJournal) -> Result<()> {
 }
 
 async fn report(job: &Job, journal: &RemoteJournal, filter: &TableFilter, tables: Vec<TableReport>) -> Result<()> {
-    let looks = futures::stream::iter(tables).map(|table| look_at(job, filter, table));
-    let mut pages = looks.buffered(LOADS_AT_ONCE).chunks(TABLES_PER_REPORT);
-    while let Some(page) = pages.next().await {
+    // Each page is read in full first: a load that is left unpolled may hold the catalog's one connection.
+    for page in tables.chunks(TABLES_PER_REPORT) {
+        let looks = futures::stream::iter(page).map(|table| look_at(job, filter, table.clone()));
+        journal.report_tables(looks.buffered(LOADS_AT_ONCE).collect().await).await?;
         job.report.advance(page.len());
-        journal.report_tables(page).await?;
     }
     Ok(())
 }

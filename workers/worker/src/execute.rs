@@ -46,6 +46,7 @@ pub(crate) async fn run_and_report(job: Job, attempt: Arc<Attempt>, link: Link, 
     {
         (End::Done(result), _) => {
             request.errand_result = Some(result);
+            request.rest = attempt.report.rest().map(wire::rest);
             (Outcome::Succeeded, String::new())
         }
         (End::Failed(failure, message), _) => {
@@ -106,7 +107,8 @@ async fn execute(job: Job, attempt: Arc<Attempt>, link: Link, disk: Arc<dyn Stor
     let (config, table) = (source.catalog.as_ref().map(wire::catalog_config), wire::table_name(&source));
     let (catalog_name, catalog_properties) =
         config.clone().map(|config| (config.name, config.properties)).unwrap_or_default();
-    let settings = Settings::new(&job.settings, &Properties::new(), &catalog_properties);
+    let policies: Vec<_> = job.policies.into_iter().map(|policy| (policy.target, policy.settings)).collect();
+    let settings = Settings::new(&job.settings, &Properties::new(), &catalog_properties).with_policies(&policies);
     if !table.table.is_empty() && !settings.table_filter()?.allows(&table.to_string()) {
         let reason = format!("table {} is left out by discovery.include or discovery.exclude", source.name);
         return Err(Error::Refused(reason));
@@ -119,6 +121,7 @@ async fn execute(job: Job, attempt: Arc<Attempt>, link: Link, disk: Arc<dyn Stor
         process_id: attempt.lease.job_id,
         mode: Mode::DryRun,
         overrides: job.settings,
+        policies,
         catalog_properties,
         now_ms: SystemTime::UNIX_EPOCH.elapsed().map_or(0, duration::millis),
         storage: catalog.storage(&table),

@@ -1,15 +1,15 @@
 //! Conversions between the cleanup's types and the API's messages.
 
-use icesweep_cleanup::journal::{Batch, Entry, Kind, Neighbour, Outcome, State, Trash};
+use icesweep_cleanup::journal::{Batch, Entry, Kind, Neighbour, Outcome, Rows, State, Succession, Trash};
 use icesweep_lake::catalog::CatalogConfig;
-use icesweep_lake::metadata::Removal;
+use icesweep_lake::metadata::{Removal, Unused};
 use icesweep_lake::{Place, Table, TableName};
 use icesweep_proto::v1::process_file::{Kind as WireKind, State as WireState};
 use icesweep_proto::v1::{Catalog, Directive, FileOutcome, ProcessFile, TableReport, TableSource};
 use icesweep_proto::{fit_message, time, v1};
 use icesweep_settings::names;
 
-const KINDS: [(Kind, WireKind); 8] = [
+const KINDS: [(Kind, WireKind); 12] = [
     (Kind::OrphanData, WireKind::OrphanData),
     (Kind::OrphanMetadata, WireKind::OrphanMetadata),
     (Kind::Data, WireKind::Data),
@@ -18,9 +18,13 @@ const KINDS: [(Kind, WireKind); 8] = [
     (Kind::Manifest, WireKind::Manifest),
     (Kind::ManifestList, WireKind::ManifestList),
     (Kind::Statistics, WireKind::Statistics),
+    (Kind::DanglingDeletes, WireKind::DanglingDeletes),
+    (Kind::ExpiredData, WireKind::ExpiredData),
+    (Kind::ExpiredDeletes, WireKind::ExpiredDeletes),
+    (Kind::Metadata, WireKind::Metadata),
 ];
 
-const STATES: [(State, WireState); 8] = [
+const STATES: [(State, WireState); 9] = [
     (State::Planned, WireState::Planned),
     (State::Pending, WireState::Pending),
     (State::Deleted, WireState::Deleted),
@@ -29,6 +33,7 @@ const STATES: [(State, WireState); 8] = [
     (State::Failed, WireState::Failed),
     (State::Restored, WireState::Restored),
     (State::Purged, WireState::Purged),
+    (State::Dropped, WireState::Dropped),
 ];
 
 fn to_wire<Ours: PartialEq, Wire: Copy + Into<i32>>(pairs: &[(Ours, Wire)], ours: &Ours) -> i32 {
@@ -80,6 +85,7 @@ pub(crate) fn table_report(table: &Table) -> TableReport {
         location: plain(&table.location),
         write_locations: table.outside_folders().iter().map(plain).collect(),
         format_version: table.metadata.format_version as i32,
+        head: table.version_digest(),
         snapshot_count: table.metadata.snapshots.len() as i64,
         settings: settings.map(|(name, value)| (fit_message(name), fit_message(value))).collect(),
         ..Default::default()
@@ -92,6 +98,9 @@ pub(crate) fn batch(batch: &Batch) -> v1::Batch {
         size_bytes: entry.size as i64,
         kind: to_wire(&KINDS, &entry.kind),
         modify_time: entry.modified_ms.map(time::timestamp),
+        partition: entry.rows.as_ref().map(|rows| fit_message(&rows.partition)).unwrap_or_default(),
+        record_count: entry.rows.as_ref().map_or(0, |rows| rows.count),
+        offset: entry.rows.as_ref().map_or(0, |rows| rows.offset),
         ..Default::default()
     };
     v1::Batch {
@@ -103,6 +112,12 @@ pub(crate) fn batch(batch: &Batch) -> v1::Batch {
         trash_retention: batch.trash.as_ref().map(|trash| trash.retention.into()),
         snapshot_ids: batch.removal.snapshot_ids.iter().copied().collect(),
         ref_names: batch.removal.ref_names.iter().cloned().collect(),
+        new_snapshot: batch
+            .succession
+            .map(|new| v1::batch::NewSnapshot { snapshot_id: new.snapshot_id, parent_snapshot_id: new.parent_id }),
+        schema_ids: batch.unused.schema_ids.iter().copied().collect(),
+        partition_spec_ids: batch.unused.spec_ids.iter().copied().collect(),
+        tag: batch.tag.clone().map(|(name, snapshot_id)| v1::batch::Tag { name, snapshot_id }),
     }
 }
 
@@ -115,6 +130,8 @@ pub(crate) fn batch_from(batch: v1::Batch) -> Option<Batch> {
             modified_ms: file.modify_time.map(time::epoch_ms),
             kind: from_wire(&KINDS, file.kind)?,
             state: from_wire(&STATES, file.state)?,
+            rows: (file.record_count != 0 || file.offset != 0)
+                .then(|| Box::new(Rows { partition: file.partition, count: file.record_count, offset: file.offset })),
         })
     };
     Some(Batch {
@@ -126,6 +143,14 @@ pub(crate) fn batch_from(batch: v1::Batch) -> Option<Batch> {
             snapshot_ids: batch.snapshot_ids.into_iter().collect(),
             ref_names: batch.ref_names.into_iter().collect(),
         },
+        succession: batch
+            .new_snapshot
+            .map(|new| Succession { snapshot_id: new.snapshot_id, parent_id: new.parent_snapshot_id }),
+        unused: Unused {
+            schema_ids: batch.schema_ids.into_iter().collect(),
+            spec_ids: batch.partition_spec_ids.into_iter().collect(),
+        },
+        tag: batch.tag.map(|tag| (tag.name, tag.snapshot_id)),
         trash: Place::parse(&batch.trash_location)
             .map(|folder| Trash { folder, retention: time::duration(batch.trash_retention) }),
     })
@@ -133,4 +158,9 @@ pub(crate) fn batch_from(batch: v1::Batch) -> Option<Batch> {
 
 pub(crate) fn outcome(outcome: &Outcome) -> FileOutcome {
     FileOutcome { index: outcome.index as u32, state: to_wire(&STATES, &outcome.state), note: outcome.note.clone() }
+}
+
+pub(crate) fn rest(rest: icesweep_cleanup::Rest) -> v1::Rest {
+    let expire_time = (rest.until_ms < i64::MAX).then(|| time::timestamp(rest.until_ms));
+    v1::Rest { settings_fingerprint: rest.settings_fingerprint, head: rest.head, expire_time }
 }

@@ -11,7 +11,9 @@ use crate::output::{Format, Grid};
 pub async fn print(client: &Client, process_id: i64, format: Format) -> Result<()> {
     let mut request = ListProcessFilesRequest { process_id, page_size: 5_000, page_token: String::new() };
     let mut grid = match format {
-        Format::Csv => Grid::with_heading(&["path", "size_bytes", "kind", "state", "reason", "note"]),
+        Format::Csv => {
+            Grid::with_heading(&["path", "size_bytes", "kind", "state", "reason", "note", "partition", "record_count"])
+        }
         _ => Grid::with_heading(&["STATE", "SIZE", "REASON", "PATH", "NOTE"]),
     };
     let mut separator = "";
@@ -39,7 +41,9 @@ fn cells(file: ProcessFile, format: Format) -> Vec<String> {
     let (kind, state) = (file.kind().as_str_name().to_owned(), file.state().as_str_name().to_owned());
     let size = format.size(file.size_bytes);
     match format {
-        Format::Csv => vec![file.path, size, kind, state, file.reason, file.note],
+        Format::Csv => {
+            vec![file.path, size, kind, state, file.reason, file.note, file.partition, file.record_count.to_string()]
+        }
         _ => vec![state, size, file.reason, file.path, file.note],
     }
 }

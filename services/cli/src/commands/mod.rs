@@ -1,8 +1,10 @@
 //! The commands that are calls to the API.
 
+mod batch;
 mod catalog;
 mod cluster;
 mod files;
+mod policy;
 pub mod process;
 pub mod process_view;
 mod table;
@@ -22,6 +24,7 @@ pub async fn run(client: &Client, command: ClientCommand, format: Format) -> Res
         ClientCommand::Run(run) => process::submit(client, run, format).await,
         ClientCommand::Catalog(command) => catalog::run(client, command, format).await,
         ClientCommand::Table(command) => table::run(client, command, format).await,
+        ClientCommand::Policy(command) => policy::run(client, command, format).await,
         ClientCommand::Process(command) => process::run(client, command, format).await,
         ClientCommand::Cluster(command) => cluster::run(client, command, format).await,
     }

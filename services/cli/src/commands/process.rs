@@ -6,23 +6,32 @@ use icesweep_proto::v1::process::Status;
 use icesweep_proto::v1::*;
 use icesweep_settings::{duration, quote};
 
-use super::{FULL_PAGE, files, process_view, watch};
+use super::{FULL_PAGE, batch, files, process_view, watch};
 use crate::args::{FollowUp, ProcessCommand, ProcessList, Run, Submission};
 use crate::client::Client;
-use crate::failure::Usage;
+use crate::failure::{NotFound, Usage};
 use crate::input;
 use crate::output::{Format, remark};
 
 pub async fn submit(client: &Client, run: Run, format: Format) -> Result<()> {
     let request = SubmitProcessRequest {
-        table: input::table(&run.table.table),
+        table: input::table(&run.table),
         action: run.action,
         settings: input::pairs("--set", &run.settings.set)?,
         dry_run: run.dry_run,
         request_id: request_id(client, &run.submission)?,
     };
-    let process = client.call(async |api| api.processes().submit_process(request.clone()).await).await?;
-    follow(client, process, &run.submission, format).await
+    let is_path = request.table.contains('/');
+    let is_batch =
+        request.action.trim().eq_ignore_ascii_case("all") || (!is_path && request.table.contains(['*', '?', '[', '{']));
+    if !is_batch {
+        match client.call(async |api| api.processes().submit_process(request.clone()).await).await {
+            // It may be a namespace.
+            Err(error) if error.is::<NotFound>() && !is_path => {}
+            process => return follow(client, process?, &run.submission, format).await,
+        }
+    }
+    batch::follow(client, batch::submit(client, request).await?, !run.submission.no_wait, format).await
 }
 
 pub async fn run(client: &Client, command: ProcessCommand, format: Format) -> Result<()> {

@@ -37,7 +37,7 @@ pub fn details(process: &Process, format: Format) -> Grid {
     grid.field("parameters", joined(process.process_parameters.iter().map(|(key, value)| format!("{key}={value}"))));
     grid.field("error", &process.fail_message);
     for (key, value) in &process.summary {
-        let size = value.parse().ok().filter(|_| key.starts_with("bytes-"));
+        let size = value.parse().ok().filter(|_| key.starts_with("bytes-") || key.ends_with("-bytes"));
         grid.field(key, size.map_or_else(|| value.clone(), |bytes| format.size(bytes)));
     }
     grid
@@ -86,9 +86,17 @@ fn result(process: &Process, format: Format) -> String {
         let count = number(format!("files-{files}"));
         (count > 0).then(|| format!("{count} files {files}, {}", format.size(number(format!("bytes-{bytes}")))))
     };
+    let dropped = |kind: &str| {
+        let count = number(format!("{kind}-files-cleaned"));
+        (count > 0)
+            .then(|| format!("{count} files dropped, {}", format.size(number(format!("{kind}-files-size-bytes")))))
+    };
     let text = (Some(process.fail_message.clone()).filter(|message| !message.is_empty()))
         .or_else(|| process.progress.as_ref().map(progress))
         .or_else(|| process.summary.get("skipped").map(|reason| format!("skipped: {reason}")))
+        .or_else(|| process.summary.get("tag-created").map(|name| format!("created {name}")))
+        .or_else(|| dropped("expired-data"))
+        .or_else(|| dropped("dangling-delete"))
         .or_else(|| amount("trashed", "trashed"))
         .or_else(|| amount("deleted", "freed"))
         .or_else(|| amount("restored", "restored"))

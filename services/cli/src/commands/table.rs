@@ -52,13 +52,7 @@ async fn list(client: &Client, catalog: String, format: Format) -> Result<()> {
     for table in &all.tables {
         let schedules =
             joined(table.schedules.iter().map(|schedule| format!("{} {}", schedule.action, every(schedule))));
-        grid.push([
-            table.name.clone(),
-            version(table),
-            table.snapshot_count.to_string(),
-            schedules,
-            table.problem.clone(),
-        ]);
+        grid.push([table.name.clone(), version(table), table.snapshot_count.to_string(), schedules, problem(table)]);
     }
     Ok(format.print(&all, [grid])?)
 }
@@ -68,7 +62,20 @@ fn version(table: &Table) -> String {
 }
 
 fn every(schedule: &Schedule) -> String {
-    format!("every {}", icesweep_settings::duration::format(duration(schedule.interval)))
+    let when = match schedule.cron.as_str() {
+        "" => format!("every {}", icesweep_settings::duration::format(duration(schedule.interval))),
+        cron => format!("at \"{cron}\""),
+    };
+    let window = if schedule.window.is_empty() { String::new() } else { format!(" within {}", schedule.window) };
+    let has_zone = !schedule.cron.is_empty() || !schedule.window.is_empty();
+    if has_zone { format!("{when}{window} {}", schedule.time_zone) } else { when }
+}
+
+fn problem(table: &Table) -> String {
+    let worst = table.schedules.iter().max_by_key(|schedule| schedule.consecutive_failures).filter(|_| table.unhealthy);
+    let failing =
+        worst.map(|worst| format!("unhealthy: {} failed {} times in a row", worst.action, worst.consecutive_failures));
+    joined(failing.into_iter().chain(Some(table.problem.clone()).filter(|problem| !problem.is_empty())))
 }
 
 fn details(table: &Table) -> Grid {
@@ -79,10 +86,11 @@ fn details(table: &Table) -> Grid {
     grid.field("location", &table.location);
     grid.field("format", version(table));
     grid.field("snapshots", table.snapshot_count);
-    grid.field("problem", &table.problem);
+    grid.field("problem", problem(table));
     table.settings.iter().for_each(|(name, value)| grid.field(name, value));
     for schedule in &table.schedules {
-        grid.field(&schedule.action, format!("{}, next at {}", every(schedule), time(schedule.next_run_time)));
+        let next = if schedule.resting { "at rest until a change or" } else { "next at" };
+        grid.field(&schedule.action, format!("{}, {next} {}", every(schedule), time(schedule.next_run_time)));
     }
     grid
 }

@@ -48,7 +48,15 @@ impl CatalogService for Api {
     }
 
     async fn delete_catalog(&self, request: Request<DeleteCatalogRequest>) -> Reply<Empty> {
-        self.store.remove_catalog(&self.store.catalog(&request.get_ref().name).await?.name).await?;
+        let row = self.store.catalog(&request.get_ref().name).await?;
+        if row.declared && self.has_config_file {
+            return Err(Error::Precondition(format!(
+                "catalog {} comes from the --config file; remove it there",
+                row.name
+            ))
+            .into());
+        }
+        self.store.remove_catalog(&row.name).await?;
         Ok(Response::new(Empty {}))
     }
 
@@ -69,8 +77,7 @@ impl CatalogService for Api {
         let mut table = self.resolve_table(&request.get_ref().table).await?;
         // No discovery keeps a path's row fresh.
         if table.address().0 == PATH_CATALOG {
-            self.run_errand(Errand::LookUp, table.address(), Properties::new()).await?;
-            table = self.recorded_table(&request.get_ref().table).await?;
+            table = self.look_again(&table).await?;
         }
         Ok(Response::new(self.store.describe_tables(vec![table]).await?.pop().unwrap_or_default()))
     }
@@ -91,17 +98,33 @@ impl CatalogService for Api {
             _ => Err(Status::internal("the worker sent no explanation")),
         }
     }
+
+    async fn set_policy(&self, request: Request<SetPolicyRequest>) -> Reply<Policy> {
+        Ok(Response::new(self.set(request.into_inner()).await?))
+    }
+
+    async fn unset_policy(&self, request: Request<UnsetPolicyRequest>) -> Reply<Policy> {
+        Ok(Response::new(self.unset(request.into_inner()).await?))
+    }
+
+    async fn list_policies(&self, request: Request<ListPoliciesRequest>) -> Reply<ListPoliciesResponse> {
+        Ok(Response::new(self.policies(request.into_inner()).await?))
+    }
+
+    async fn get_effective_settings(&self, request: Request<GetEffectiveSettingsRequest>) -> Reply<EffectiveSettings> {
+        Ok(Response::new(self.effective(&request.get_ref().target).await?))
+    }
 }
 
 impl Api {
-    async fn discover(&self, name: &str) -> Result<Catalog> {
+    pub(super) async fn discover(&self, name: &str) -> Result<Catalog> {
         self.run_errand(Errand::Discover, (name, "", ""), Properties::new()).await?;
         self.store.describe_catalog(self.store.catalog(name).await?).await
     }
 }
 
 /// The catalog as it is stored: tidied, complete for its type, and without output-only fields.
-fn checked(catalog: Catalog) -> Result<Catalog> {
+pub(crate) fn checked(catalog: Catalog) -> Result<Catalog> {
     let invalid = |problem: String| Err(Error::Invalid(problem));
     if prost::Message::encoded_len(&catalog) > MAX_CATALOG_BYTES
         || catalog.uri.contains('\0')

@@ -26,7 +26,7 @@ impl Api {
                         next_page_token: paging::token(&format!("{} {index}", batch_id - 1)),
                     });
                 }
-                bytes += file.path.len() + file.note.len();
+                bytes += file.path.len() + file.note.len() + file.partition.len();
                 files.push(ProcessFile { reason: reason(file.kind()).to_owned(), ..file });
             }
             after_batch = batch_id;
@@ -44,6 +44,10 @@ fn reason(kind: Kind) -> &'static str {
         Kind::Manifest => "manifest that only expired snapshots list",
         Kind::ManifestList => "manifest list of an expired snapshot",
         Kind::Statistics => "statistics of an expired snapshot",
+        Kind::DanglingDeletes => "deletes that apply to no data file",
+        Kind::ExpiredData => "data file whose rows are all past the retention",
+        Kind::ExpiredDeletes => "deletes that apply to no data file that stays",
+        Kind::Metadata => "version that a commit pushed out of the metadata log",
         Kind::Unspecified => "",
     }
 }

@@ -1,10 +1,12 @@
 //! The gRPC services. They check requests and wake whoever waits; the store does the rest.
 
+mod batch;
 mod catalog;
 mod cluster;
 mod errand;
 mod files;
 mod paging;
+mod policy;
 mod process;
 mod table_name;
 mod worker;
@@ -19,6 +21,8 @@ use icesweep_proto::{DESCRIPTORS, MAX_MESSAGE_BYTES};
 use tonic::service::Routes;
 use tonic::{Response, Status};
 
+pub(crate) use self::catalog::checked as checked_catalog;
+pub(crate) use self::policy::parse_target;
 use crate::context::Context;
 use crate::error::{Error, Result};
 

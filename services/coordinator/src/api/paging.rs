@@ -52,6 +52,13 @@ pub(super) fn pair(token: &str) -> Result<Option<(i64, i64)>> {
     key::<String>(token)?.map(|text| parse(text).ok_or_else(bad_token)).transpose()
 }
 
+/// A key of three names, written as a JSON array.
+pub(super) fn triple(token: &str) -> Result<Option<[String; 3]>> {
+    let parse =
+        |text: String| serde_json::from_str::<[String; 3]>(&text).ok().filter(|names| !names.concat().contains('\0'));
+    key::<String>(token)?.map(|text| parse(text).ok_or_else(bad_token)).transpose()
+}
+
 fn bad_token() -> Error {
     Error::Invalid("page_token is not one that this call returned".to_owned())
 }

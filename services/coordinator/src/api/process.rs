@@ -19,21 +19,19 @@ impl ProcessService for Api {
 
     async fn submit_process(&self, request: Request<SubmitProcessRequest>) -> Reply<Process> {
         let request = request.into_inner();
-        let action: Action = request.action.parse().map_err(Error::from)?;
-        if action == Action::Restore {
-            return Err(Error::Invalid(
-                "a restore names a process, not a table: use `icesweep process restore`".to_owned(),
-            )
-            .into());
-        }
-        if request.dry_run && !Action::CLEANUPS.contains(&action) {
-            return Err(Error::Invalid(format!("{action} has no dry run")).into());
-        }
+        let action = asked_action(&request.action, request.dry_run)?;
         let settings = check_overrides(&request.settings).map_err(Error::from)?;
         let request_id = checked_id("request_id", &request.request_id)?;
         let table = self.resolve_table(&request.table).await?;
         self.submit(table.id(), Parameters { settings, dry_run: request.dry_run, ..Parameters::of(action) }, request_id)
             .await
+    }
+
+    async fn batch_submit_processes(
+        &self,
+        request: Request<BatchSubmitProcessesRequest>,
+    ) -> Reply<BatchSubmitProcessesResponse> {
+        Ok(Response::new(self.submit_many(request.into_inner()).await?))
     }
 
     async fn get_process(&self, request: Request<GetProcessRequest>) -> Reply<Process> {
@@ -99,8 +97,24 @@ impl ProcessService for Api {
     }
 }
 
+pub(super) fn asked_action(typed: &str, dry_run: bool) -> Result<Action> {
+    match typed.parse()? {
+        Action::Restore => {
+            Err(Error::Invalid("a restore names a process, not a table: use `icesweep process restore`".to_owned()))
+        }
+        action if dry_run && !Action::CLEANUPS.contains(&action) => {
+            Err(Error::Invalid(format!("{action} has no dry run")))
+        }
+        action => Ok(action),
+    }
+}
+
 impl Api {
     async fn submit(&self, table_id: i64, parameters: Parameters, request_id: Option<&str>) -> Reply<Process> {
+        Ok(Response::new(self.store.process(self.queue(table_id, parameters, request_id).await?).await?))
+    }
+
+    pub(super) async fn queue(&self, table_id: i64, parameters: Parameters, request_id: Option<&str>) -> Result<i64> {
         let new = NewProcess {
             process_id: self.ids.next().await?,
             table_id,
@@ -109,9 +123,7 @@ impl Api {
             request_id: request_id.map(str::to_owned),
             foreground_node: self.foreground_node(),
         };
-        let process = self.store.process(self.store.submit(&new).await?).await;
-        self.wakes.wake(Topic::Work);
-        Ok(Response::new(process?))
+        self.store.submit(&new).await.inspect(|_| self.wakes.wake(Topic::Work))
     }
 
     /// A process to follow up, with the `table_id` that its table has now.

@@ -88,10 +88,22 @@ impl Api {
                     Err(Error::NotFound(_)) => {
                         self.in_any_case(&catalog, rest).await?.ok_or_else(|| no_such_table(text))
                     }
+                    // Some catalogs refuse to look for a table that has no namespace.
+                    Err(Error::Precondition(_))
+                        if namespace.is_empty() && self.store.namespace_like(&catalog, name).await?.is_some() =>
+                    {
+                        Err(no_such_table(text))
+                    }
                     Err(error) => Err(error),
                 }
             }
         }
+    }
+
+    /// The table as it is now.
+    pub(super) async fn look_again(&self, table: &KnownTable) -> Result<KnownTable> {
+        self.run_errand(Errand::LookUp, table.address(), Properties::new()).await?;
+        self.store.table_at(table.address()).await?.ok_or_else(|| no_such_table(&table.name()))
     }
 
     /// A table that has a row, even if it or its catalog has since gone. Asks no worker.
@@ -120,7 +132,7 @@ impl Api {
         }
     }
 
-    async fn exactly(&self, catalog: &str, rest: &str, even_if_missing: bool) -> Result<Option<KnownTable>> {
+    pub(super) async fn exactly(&self, catalog: &str, rest: &str, even_if_missing: bool) -> Result<Option<KnownTable>> {
         for (namespace, name) in readings(rest) {
             let table = self.store.table_at((catalog, namespace, name)).await?;
             if let Some(table) = table.filter(|table| even_if_missing || !table.state.missing) {

@@ -102,6 +102,13 @@ impl WorkerService for Api {
         Ok(Response::new(CompleteResponse {}))
     }
 
+    async fn batch_complete(&self, request: Request<BatchCompleteRequest>) -> Reply<BatchCompleteResponse> {
+        at_most("requests", &request.get_ref().requests)?;
+        let stale = self.store.complete_all(&request.get_ref().requests).await?;
+        self.wakes.wake(Topic::Work);
+        Ok(Response::new(BatchCompleteResponse { stale }))
+    }
+
     async fn leave(&self, request: Request<LeaveRequest>) -> Reply<LeaveResponse> {
         self.store.dismiss_worker(worker_id(&request.get_ref().worker_id)?, "the worker was shut down").await?;
         self.wakes.wake(Topic::Work);

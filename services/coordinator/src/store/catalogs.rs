@@ -6,13 +6,25 @@ use icesweep_runtime::text::{redact_uri, redact_value};
 use icesweep_settings::duration::millis;
 use icesweep_settings::quote;
 use sea_orm::sea_query::{Condition, Expr, ExprTrait, Func};
-use sea_orm::{ColumnTrait, EntityTrait, PaginatorTrait, QueryFilter, QueryOrder, QuerySelect};
+use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, PaginatorTrait, QueryFilter, QueryOrder, QuerySelect};
 
 use super::entity::{catalog, errand, identifier};
 use super::{Authority, NewErrand, Store, clock, errands, from_json, tables, to_json, upsert};
 use crate::error::{Error, Result};
 
 impl catalog::Model {
+    /// Due for discovery at once.
+    pub(super) fn of(catalog: &Catalog) -> Self {
+        catalog::Model {
+            name: catalog.name.clone(),
+            kind: catalog.r#type.clone(),
+            uri: catalog.uri.clone(),
+            warehouse: catalog.warehouse.clone(),
+            properties: to_json(&catalog.properties),
+            ..Default::default()
+        }
+    }
+
     /// For the worker that holds a job on it, and nobody else.
     pub(super) fn with_secrets(&self) -> Catalog {
         Catalog {
@@ -34,16 +46,9 @@ impl Store {
             self.remove_catalog(&abandoned.name).await?;
         }
         if earlier.is_none() {
-            let row = catalog::Model {
-                name: new.name.clone(),
-                kind: new.r#type.clone(),
-                uri: new.uri.clone(),
-                warehouse: new.warehouse.clone(),
-                properties: to_json(&new.properties),
-                next_sync_at: clock::now(&self.database).await? + millis(self.timings.discovery_interval),
-                ..Default::default()
-            };
-            upsert::<catalog::Entity>(&self.database, row, []).await?;
+            let next_sync_at = clock::now(&self.database).await? + millis(self.timings.discovery_interval);
+            let row = catalog::Model { next_sync_at, ..catalog::Model::of(new) };
+            upsert::<catalog::Entity>(&self.database, [row], []).await?;
         }
         let stored = self.catalog(&new.name).await?;
         if stored.with_secrets() != *new {
@@ -58,16 +63,12 @@ impl Store {
     /// Its pause stays: an operator who changes a catalog removes it and adds it again.
     pub(crate) async fn remove_catalog(&self, name: &str) -> Result<()> {
         let db = self.begin().await?;
-        // Errands first: that waits out a discovery's report and refuses its next one.
-        errand::Entity::delete_many().filter(errand::Column::CatalogName.eq(name)).exec(&db).await?;
-        catalog::Entity::delete_by_id(name).exec(&db).await?;
-        let ids = tables::present(Some(name), Condition::all()).select_only().column(identifier::Column::TableId);
-        tables::mark_missing(&db, ids.into_tuple().all(&db).await?).await?;
+        remove(&db, name).await?;
         Ok(db.commit().await?)
     }
 
     /// Letter case does not matter.
-    async fn find_catalog(&self, name: &str) -> Result<Option<catalog::Model>> {
+    pub(crate) async fn find_catalog(&self, name: &str) -> Result<Option<catalog::Model>> {
         let same_name = Expr::expr(Func::lower(Expr::col(catalog::Column::Name)))
             .eq(name.trim().to_ascii_lowercase().replace('\0', " "));
         Ok(catalog::Entity::find().filter(same_name).one(&self.database).await?)
@@ -141,6 +142,14 @@ impl Store {
         }
         Ok(db.commit().await?)
     }
+}
+
+pub(super) async fn remove(database: &impl ConnectionTrait, name: &str) -> Result<()> {
+    // Errands first: that waits out a discovery's report and refuses its next one.
+    errand::Entity::delete_many().filter(errand::Column::CatalogName.eq(name)).exec(database).await?;
+    catalog::Entity::delete_by_id(name).exec(database).await?;
+    let ids = tables::present(Some(name), Condition::all()).select_only().column(identifier::Column::TableId);
+    tables::mark_missing(database, ids.into_tuple().all(database).await?).await
 }
 
 /// A catalog belongs to a bucket as a table with this id would.

@@ -86,7 +86,7 @@ impl Store {
         let after_a_break =
             after_a_break.filter(node::Column::NodeId.eq(node_id)).filter(self.was_just_renewed(now).not());
         after_a_break.exec(&self.database).await?;
-        upsert::<node::Entity>(&self.database, row, [node::Column::LeaseUntil]).await?;
+        upsert::<node::Entity>(&self.database, [row], [node::Column::LeaseUntil]).await?;
         let buckets = bucket::Entity::update_many().col_expr(bucket::Column::LeaseUntil, Expr::val(lease_until));
         buckets.filter(bucket::Column::NodeId.eq(node_id)).exec(&self.database).await?;
         Ok(())
@@ -142,7 +142,7 @@ impl Store {
     pub(crate) async fn touch_worker(&self, worker_id: &str, concurrency: i32) -> Result<()> {
         let now = clock::now(&self.database).await?;
         let row = worker::Model { worker_id: worker_id.to_owned(), concurrency, started_at: now, heartbeat_at: now };
-        upsert::<worker::Entity>(&self.database, row, [worker::Column::HeartbeatAt]).await
+        upsert::<worker::Entity>(&self.database, [row], [worker::Column::HeartbeatAt]).await
     }
 
     pub(super) async fn forget_worker(&self, worker_id: &str) -> Result<()> {

@@ -7,13 +7,13 @@ use sea_orm::sea_query::{Condition, Expr, ExprTrait};
 use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect};
 
 use super::entity::{catalog, errand, identifier, state};
-use super::{Store, clock, tables};
+use super::{KnownTable, Store, clock, schedules, sightings, tables};
 use crate::error::Result;
 
 const UNSEEN_AT_ONCE: u64 = 500;
 
 pub(super) fn version_hash(version: &str) -> String {
-    if version.is_empty() { String::new() } else { format!("{:032x}", xxhash_rust::xxh3::xxh3_128(version.as_bytes())) }
+    if version.is_empty() { String::new() } else { icesweep_settings::digest(version) }
 }
 
 impl Store {
@@ -21,14 +21,13 @@ impl Store {
     pub(crate) async fn report_tables(&self, lease: Lease, reports: &[TableReport]) -> Result<Vec<i64>> {
         let (db, row) = self.begin_errand(lease).await?;
         let now = clock::now(&db).await?;
-        let mut saved = Vec::new();
+        let mut seen = Vec::new();
         for report in reports {
             let address = (row.catalog_name.as_str(), report.namespace.as_str(), report.table.as_str());
             if report.gone {
                 tables::mark_gone(&db, tables::find_at(&db, address).await?).await?;
             } else if let Some(table) = tables::register(&db, address).await? {
-                table.save(&db, report, now).await?;
-                saved.push(table.id());
+                seen.push((table, report));
             } else {
                 tracing::warn!(
                     catalog = row.catalog_name,
@@ -37,6 +36,8 @@ impl Store {
                 );
             }
         }
+        let saved = seen.iter().map(|(table, _)| table.id()).collect();
+        sightings::save(&db, seen, now).await?;
         db.commit().await?;
         Ok(saved)
     }
@@ -57,19 +58,24 @@ impl Store {
                 .filter(identifier::Column::DbName.eq(namespace))
                 .filter(identifier::Column::TableName.is_in(names));
             let tables = tables::find_where(&db, query).await?.into_iter();
-            known.extend(tables.map(|table| ((namespace, table.identifier.table_name), table.state)));
+            known.extend(tables.map(|table| ((namespace, table.identifier.table_name.clone()), table)));
         }
         let (mut unchanged, mut stale) = (Vec::new(), Vec::new());
         for (index, table) in (0..).zip(sighted) {
-            match known.get(&(table.namespace.as_str(), table.table.clone())) {
-                Some(state) if state.version == version_hash(&table.version) && state.missing == table.excluded => {
-                    unchanged.push(state.table_id)
+            match known.remove(&(table.namespace.as_str(), table.table.clone())) {
+                Some(known)
+                    if known.state.version == version_hash(&table.version) && known.state.missing == table.excluded =>
+                {
+                    unchanged.push(known)
                 }
                 _ => stale.push(index),
             }
         }
-        let seen = state::Entity::update_many().col_expr(state::Column::SeenAt, clock::now_expr(&db));
-        seen.filter(state::Column::TableId.is_in(unchanged)).exec(&db).await?;
+        let now = clock::now(&db).await?;
+        let seen = state::Entity::update_many().col_expr(state::Column::SeenAt, Expr::val(now));
+        seen.filter(state::Column::TableId.is_in(unchanged.iter().map(KnownTable::id))).exec(&db).await?;
+        // This mends whatever a race with a change of policy has left behind.
+        schedules::align(&db, &unchanged, now).await?;
         db.commit().await?;
         Ok(stale)
     }

@@ -64,6 +64,8 @@ entity!(attempt, "process_attempt", {
 entity!(lock, "table_lock", {
     #[sea_orm(primary_key, auto_increment = false)]
     pub table_id: i64,
+    /// A `Queue`'s digit, then the table's catalog.
+    pub lane: String,
     /// When the table's first waiting process may be claimed. Null while it has none, or while one runs.
     pub ready_at: Option<i64>,
     pub process_id: Option<i64>,
@@ -113,6 +115,22 @@ entity!(catalog, "lake_catalog", {
     /// A discovery has succeeded. Until then, the next catalog of this name replaces it.
     pub confirmed: bool,
     pub sync_error: Option<String>,
+    /// It comes from a `--config` file.
+    pub declared: bool,
+});
+
+entity!(policy, "lake_policy", {
+    /// In lower case.
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub catalog_name: String,
+    /// Empty for a namespace or a catalog.
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub table_name: String,
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub db_name: String,
+    pub settings: String,
+    /// It comes from a `--config` file.
+    pub declared: bool,
 });
 
 entity!(state, "table_state", {
@@ -135,6 +153,11 @@ entity!(state, "table_state", {
     pub table_key: String,
     /// The key of the table that had this name before, while no other name has turned up for that one.
     pub former_key: String,
+    /// A hash that changes with every commit.
+    pub head: String,
+    /// Of the settings that its schedules were made from.
+    pub settings_fingerprint: String,
+    pub schedule_problem: Option<String>,
 });
 
 entity!(place, "table_place", {
@@ -150,7 +173,15 @@ entity!(schedule, "table_schedule", {
     #[sea_orm(primary_key, auto_increment = false)]
     pub process_type: String,
     pub interval_ms: i64,
+    pub cron: Option<String>,
+    pub run_window: Option<String>,
+    pub time_zone: String,
     pub next_run_at: i64,
+    /// Scheduled runs in a row.
+    pub failures: i32,
+    /// The settings' fingerprint and the head, or only the first, for which the last run found nothing to do.
+    pub rest_key: String,
+    pub rest_until: i64,
 });
 
 entity!(errand, "errand", {

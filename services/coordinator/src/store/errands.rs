@@ -15,6 +15,7 @@ use sea_orm::{
 };
 
 use super::entity::errand;
+use super::rules::Rules;
 use super::{MAX_RETRIES, Store, clock, discovery, from_json, insert, tables, to_json};
 use crate::error::{Error, Result};
 
@@ -52,7 +53,7 @@ pub(super) async fn add(database: &impl ConnectionTrait, new: &NewErrand<'_>, no
         created_at: now,
         ..Default::default()
     };
-    insert::<errand::Entity>(database, row).await
+    insert::<errand::Entity>(database, vec![row]).await
 }
 
 /// The unfinished errands of one foreground command, or of none.
@@ -125,16 +126,12 @@ impl Store {
                 }
                 row.attempt += 1;
             }
-            let Some(source) = tables::source(&self.database, row.address()).await? else {
-                errand::Entity::delete_by_id(row.errand_id).exec(&self.database).await?;
-                continue;
-            };
-            jobs.push(Job {
-                lease: Some(row.lease()),
-                source: Some(source),
-                settings: from_json(Some(&row.settings)).unwrap_or_default(),
-                work: Some(Work::Errand(Errand::from_str_name(&row.kind).unwrap_or_default().into())),
-            });
+            let work = Work::Errand(Errand::from_str_name(&row.kind).unwrap_or_default().into());
+            let rules = Rules::load(&self.database, vec![row.address()]).await?;
+            match rules.job(row.address(), from_json(Some(&row.settings)).unwrap_or_default(), work) {
+                Some(job) => jobs.push(Job { lease: Some(row.lease()), ..job }),
+                None => _ = errand::Entity::delete_by_id(row.errand_id).exec(&self.database).await?,
+            }
         }
         Ok(jobs)
     }

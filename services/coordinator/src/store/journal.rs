@@ -69,7 +69,7 @@ impl Store {
     }
 
     pub(crate) async fn settle_batch(&self, request: &SettleRequest) -> Result<Renewal> {
-        let AttemptTx { tx, process, renewal, .. } = self.begin_attempt(request.lease.unwrap_or_default()).await?;
+        let AttemptTx { mut tx, process, renewal, .. } = self.begin_attempt(request.lease.unwrap_or_default()).await?;
         let (mut row, mut contents) = lock_batch(&tx.db, request.batch_id).await?;
         let mut summary = Summary::of(&process);
         if row.state == RECORDED {
@@ -97,7 +97,7 @@ impl Store {
             row.purge_at = row.trash_until;
         }
         save_batch(&tx.db, process.process_id, row, &contents).await?;
-        tx.update_process(process.process_id, [(process::Column::Summary, Expr::val(summary.to_json()))]).await?;
+        tx.update_process(process.process_id, [(process::Column::Summary, Expr::val(summary.to_json()))]);
         tx.commit().await?;
         Ok(renewal)
     }
@@ -196,7 +196,10 @@ pub(super) async fn discard_plan(database: &impl ConnectionTrait, process_id: i6
 fn may_become(from: State, to: State) -> bool {
     match from {
         State::Pending | State::Failed => {
-            matches!(to, State::Deleted | State::Trashed | State::Kept | State::Failed | State::Restored)
+            matches!(
+                to,
+                State::Deleted | State::Trashed | State::Kept | State::Failed | State::Restored | State::Dropped
+            )
         }
         State::Trashed => matches!(to, State::Restored | State::Purged),
         _ => false,
@@ -234,12 +237,12 @@ async fn save_batch(
 }
 
 async fn link(database: &impl ConnectionTrait, process_id: i64, batch_id: i64) -> Result<()> {
-    upsert::<process_batch::Entity>(database, process_batch::Model { process_id, batch_id }, []).await
+    upsert::<process_batch::Entity>(database, [process_batch::Model { process_id, batch_id }], []).await
 }
 
 /// Batches belong to a table's UUID and location, so they follow a rename and never pass to a namesake.
 pub(super) fn table_key(uuid: &str, location: &str) -> String {
-    format!("{:032x}", xxhash_rust::xxh3::xxh3_128(format!("{uuid} {location}").as_bytes()))
+    icesweep_settings::digest(&format!("{uuid} {location}"))
 }
 
 fn decode(row: &batch::Model) -> Result<Batch> {

@@ -51,8 +51,12 @@ impl Store {
                 }
                 None => {
                     let machine_id = rows.last().map_or(0, |row| row.machine_id + 1);
-                    upsert::<machine::Entity>(&self.database, machine::Model { machine_id, ..Default::default() }, [])
-                        .await?;
+                    upsert::<machine::Entity>(
+                        &self.database,
+                        [machine::Model { machine_id, ..Default::default() }],
+                        [],
+                    )
+                    .await?;
                 }
             }
         }

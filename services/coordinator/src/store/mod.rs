@@ -8,26 +8,35 @@ mod catalogs;
 mod claim;
 mod clock;
 mod cluster;
+mod completion;
 mod connect;
+mod declared;
 mod discovery;
+mod due;
 pub(crate) mod entity;
 mod errands;
 mod history;
 mod journal;
+mod lanes;
 mod machines;
 mod migration;
 mod parameters;
 mod pauses;
+mod pending;
+mod policies;
 mod processes;
 mod renames;
 mod repair;
+mod rules;
 mod schedules;
+mod sightings;
 mod summary;
 mod table_tx;
 mod tables;
 #[cfg(test)]
 mod tests;
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use icesweep_settings::Properties;
@@ -39,12 +48,14 @@ use sea_orm::{
 
 pub(crate) use self::claim::Capacity;
 pub(crate) use self::cluster::{Authority, BucketLease, Membership};
+pub(crate) use self::declared::Declared;
 pub(crate) use self::errands::NewErrand;
 pub(crate) use self::machines::IdRange;
 pub(crate) use self::parameters::Parameters;
 pub(crate) use self::pauses::Scope;
+pub(crate) use self::policies::Target;
 pub(crate) use self::processes::{NewProcess, ProcessFilter};
-pub(crate) use self::tables::{KnownTable, PATH_CATALOG};
+pub(crate) use self::tables::{KnownTable, PATH_CATALOG, names_fit};
 use crate::error::Result;
 
 /// How often a job is tried again after a failure that may pass, or a lost lease.
@@ -65,12 +76,15 @@ pub(crate) struct Store {
     database: DatabaseConnection,
     pub timings: Timings,
     pub bucket_count: u32,
+    /// The catalog whose job this coordinator handed out last.
+    last_served: Arc<Mutex<String>>,
 }
 
 impl Store {
     pub(crate) async fn open(url: &str, buckets: Option<u32>, timings: Timings) -> anyhow::Result<Self> {
         let idle_limit = (timings.lease_ttl / 5).max(Duration::from_secs(1));
-        let mut store = Store { database: connect::connect(url, idle_limit).await?, timings, bucket_count: 0 };
+        let database = connect::connect(url, idle_limit).await?;
+        let mut store = Store { database, timings, bucket_count: 0, last_served: Arc::default() };
         store.bucket_count = connect::prepare(store.begin().await?, buckets).await?;
         Ok(store)
     }
@@ -93,22 +107,23 @@ impl Store {
     }
 }
 
-async fn insert<E: EntityTrait>(
-    database: &impl ConnectionTrait,
-    row: impl IntoActiveModel<E::ActiveModel>,
-) -> Result<()>
+async fn insert<E: EntityTrait>(database: &impl ConnectionTrait, rows: Vec<E::Model>) -> Result<()>
 where
     E::Model: IntoActiveModel<E::ActiveModel>,
     E::ActiveModel: Send,
 {
-    E::insert(row.into_active_model()).exec_without_returning(database).await?;
+    if !rows.is_empty() {
+        E::insert_many(rows.into_iter().map(IntoActiveModel::into_active_model))
+            .exec_without_returning(database)
+            .await?;
+    }
     Ok(())
 }
 
-/// Inserts a row. If its key is taken, only the columns in `update` are written.
+/// Inserts rows. Where a key is taken, only the columns in `update` are written.
 async fn upsert<E: EntityTrait>(
     database: &impl ConnectionTrait,
-    row: impl IntoActiveModel<E::ActiveModel>,
+    rows: impl IntoIterator<Item = E::Model>,
     update: impl IntoIterator<Item = E::Column>,
 ) -> Result<()>
 where
@@ -118,7 +133,10 @@ where
     let keys = || E::PrimaryKey::iter().map(PrimaryKeyToColumn::into_column);
     // Writing a key over itself is the one "do nothing" that all three dialects share.
     let on_conflict = OnConflict::columns(keys()).update_columns(keys().take(1).chain(update)).to_owned();
-    E::insert(row.into_active_model()).on_conflict(on_conflict).exec_without_returning(database).await?;
+    let rows: Vec<E::ActiveModel> = rows.into_iter().map(IntoActiveModel::into_active_model).collect();
+    if !rows.is_empty() {
+        E::insert_many(rows).on_conflict(on_conflict).exec_without_returning(database).await?;
+    }
     Ok(())
 }
 

@@ -11,7 +11,7 @@ use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QueryOrder
 
 use super::entity::{lock, pause, process};
 use super::table_tx::{TableTx, has_status};
-use super::{Store, clock, tables, upsert};
+use super::{Store, clock, lanes, tables, upsert};
 use crate::error::Result;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -34,7 +34,7 @@ impl fmt::Display for Scope {
 pub(super) async fn set(database: &impl ConnectionTrait, scope: &Scope, reason: &str) -> Result<()> {
     let row =
         pause::Model { scope: scope.to_string(), reason: fit_message(reason), created_at: clock::now(database).await? };
-    upsert::<pause::Entity>(database, row, (!reason.is_empty()).then_some(pause::Column::Reason)).await
+    upsert::<pause::Entity>(database, [row], (!reason.is_empty()).then_some(pause::Column::Reason)).await
 }
 
 /// For a renamed table whose old row now describes another, so that [`table_scopes`] no longer finds it.
@@ -45,9 +45,13 @@ pub(super) async fn copy(database: &impl ConnectionTrait, from_table: i64, to_ta
     }
 }
 
+pub(super) async fn any(database: &impl ConnectionTrait) -> Result<bool> {
+    Ok(pause::Entity::find().one(database).await?.is_some())
+}
+
 /// Describes the pause that covers a table, if one does, and how to lift it.
 pub(super) async fn covering(database: &impl ConnectionTrait, table_id: i64) -> Result<Option<String>> {
-    if pause::Entity::find().one(database).await?.is_none() {
+    if !any(database).await? {
         return Ok(None);
     }
     let table = tables::find(database, table_id).await?;
@@ -112,7 +116,7 @@ impl Store {
             .exec(&self.database)
             .await?;
         let locks = lock::Entity::update_many().col_expr(lock::Column::ReadyAt, Expr::val(now));
-        locks.filter(lock::Column::ReadyAt.gt(now)).exec(&self.database).await?;
+        locks.filter(lanes::is_waiting()).filter(lock::Column::ReadyAt.gt(now)).exec(&self.database).await?;
         Ok(())
     }
 

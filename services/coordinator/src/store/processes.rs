@@ -93,13 +93,12 @@ impl Store {
     }
 
     pub(crate) async fn cancel(&self, process_id: i64) -> Result<()> {
-        let (tx, row) = self.lock_process(process_id).await?;
+        let (mut tx, row) = self.lock_process(process_id).await?;
         if status_of(&row).is_finished() {
             return Ok(());
         }
         if tx.lock.process_id == Some(process_id) {
-            tx.update_process(process_id, [(process::Column::Status, Expr::val(Status::Canceling.as_str_name()))])
-                .await?;
+            tx.update_process(process_id, [(process::Column::Status, Expr::val(Status::Canceling.as_str_name()))]);
         } else {
             tx.advance(&row, Next::Finish(Status::Canceled), "").await?;
         }
@@ -123,6 +122,11 @@ impl Store {
         let attempts = attempts.order_by_asc(attempt::Column::Attempt).all(&self.database).await?;
         process.attempts = attempts.into_iter().map(describe_attempt).collect();
         Ok(process)
+    }
+
+    pub(crate) async fn processes(&self, ids: Vec<i64>) -> Result<Vec<Process>> {
+        let rows = process::Entity::find().filter(process::Column::ProcessId.is_in(ids));
+        self.describe(rows.order_by_asc(process::Column::ProcessId).all(&self.database).await?).await
     }
 
     pub(crate) async fn list_processes(&self, filter: ProcessFilter, limit: u64) -> Result<Vec<Process>> {

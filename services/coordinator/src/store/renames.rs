@@ -1,11 +1,11 @@
-//! A table's history follows it to its new name. The two names may be seen in either order, and the old one reused.
+//! A table's history and policy follow it to its new name. The two names may be seen in either order, and the old one reused.
 
 use sea_orm::sea_query::{Expr, ExprTrait};
 use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter};
 
 use super::entity::{process, state};
 use super::table_tx::{ACTIVE, has_status};
-use super::{pauses, tables};
+use super::{pauses, policies, tables};
 use crate::error::Result;
 
 /// Moves what the earlier names of the table with this key have finished to its present name in the same catalog.
@@ -21,6 +21,14 @@ pub(super) async fn follow(database: &impl ConnectionTrait, key: &str) -> Result
     let names = tables::find_many(database, rows.iter().map(|row| row.table_id)).await?;
     let (present, earlier): (Vec<_>, Vec<_>) =
         names.values().partition(|table| table.state.table_key == key && !table.state.missing);
+    // At first sight, while both names may still be listed: the new one must never run without its policy.
+    for old in names.values() {
+        for new in &present {
+            if old.id() != new.id() && old.identifier.catalog_name == new.identifier.catalog_name {
+                policies::copy(database, old.address(), new.address()).await?;
+            }
+        }
+    }
     for old in earlier.into_iter().filter(|old| old.state.path.is_none()) {
         let Some(new) = present.iter().find(|new| new.identifier.catalog_name == old.identifier.catalog_name) else {
             continue;
@@ -35,6 +43,8 @@ pub(super) async fn follow(database: &impl ConnectionTrait, key: &str) -> Result
             .await?;
         if is_reused {
             pauses::copy(database, old.id(), new.id()).await?;
+        } else {
+            policies::forget(database, old.address()).await?;
         }
         let column = if is_reused { state::Column::FormerKey } else { state::Column::TableKey };
         let forgotten = state::Entity::update_many().col_expr(column, Expr::val(""));

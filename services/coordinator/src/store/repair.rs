@@ -52,11 +52,12 @@ impl Store {
         let mut tx = self.lock_table_as(authority, table_id).await?;
         let lost = self.why_to_reap(&tx.db, authority, &tx.lock, tx.now).await?.map(|why| (tx.lock.process_id, why));
         if let Some((_, (outcome, message))) = &lost {
-            tx.end_attempt(*outcome, message).await?;
+            tx.lock.end_attempt(&mut tx.pending, *outcome, message);
         }
         let started =
             process::Entity::find().filter(has_status(&STARTED)).filter(process::Column::TableId.eq(table_id));
-        for row in started.all(&tx.db).await?.iter().filter(|row| Some(row.process_id) != tx.lock.process_id) {
+        let holder = tx.lock.process_id;
+        for row in started.all(&tx.db).await?.iter().filter(|row| Some(row.process_id) != holder) {
             let reason = match &lost {
                 _ if status_of(row) == Status::Canceling => String::new(),
                 Some((process_id, (_, message))) if *process_id == Some(row.process_id) => message.clone(),

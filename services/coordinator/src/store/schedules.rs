@@ -1,143 +1,244 @@
-//! Work that nobody asks for: scheduled cleanups, and purges of lapsed trash.
+//! Each table's schedules: made from its settings, put off by failures, and at rest while there is nothing to do.
 
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
-use icesweep_proto::time::timestamp;
-use icesweep_proto::v1::Schedule;
+use icesweep_proto::fit_message;
+use icesweep_proto::time::{epoch_ms, timestamp};
+use icesweep_proto::v1::process::Status;
+use icesweep_proto::v1::{Rest, Schedule};
 use icesweep_settings::duration::millis;
-use icesweep_settings::{Action, Settings};
+use icesweep_settings::{Action, Properties, Timetable};
 use sea_orm::sea_query::Expr;
-use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect};
+use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, Iterable, QueryFilter, QuerySelect};
 
-use super::entity::{batch, process, schedule, state};
-use super::table_tx::{ACTIVE, TableTx, has_status};
-use super::{Authority, NewProcess, Parameters, Store, clock, upsert};
+use super::entity::{process, schedule, state};
+use super::rules::Rules;
+use super::{KnownTable, Parameters, upsert};
 use crate::error::Result;
 
-const DUE_AT_ONCE: u64 = 500;
-/// How long to leave trash that a purge could not empty.
-const PURGE_RETRY_MS: i64 = 6 * 3_600_000;
+const FAILURES_OF_THE_UNHEALTHY: i32 = 3;
 
-/// Makes a table's schedules match its settings. Returns what is wrong with those, if anything.
-pub(super) async fn align(
+impl schedule::Model {
+    fn new(table_id: i64, action: Action, timetable: Timetable, now: i64) -> Self {
+        let mut row = schedule::Model {
+            table_id,
+            process_type: action.process_type(),
+            interval_ms: millis(timetable.interval),
+            cron: Some(timetable.cron),
+            run_window: Some(timetable.window),
+            time_zone: timetable.zone,
+            ..Default::default()
+        };
+        row.next_run_at = row.next_run(now);
+        row
+    }
+
+    fn timetable(&self) -> Timetable {
+        Timetable {
+            interval: Duration::from_millis(self.interval_ms.unsigned_abs()),
+            cron: self.cron.clone().unwrap_or_default(),
+            window: self.run_window.clone().unwrap_or_default(),
+            zone: self.time_zone.clone(),
+        }
+    }
+
+    fn spread(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(format!("{} {}", self.table_id, self.process_type).as_bytes())
+    }
+
+    pub(super) fn next_run(&self, after: i64) -> i64 {
+        self.timetable().next_run(self.spread(), after)
+    }
+
+    /// `now` if its window is open.
+    pub(super) fn next_open(&self, now: i64) -> i64 {
+        self.timetable().next_open(self.spread(), now)
+    }
+
+    fn rests_on(&self, state: &state::Model) -> bool {
+        let head = self.rest_key.strip_prefix(&state.settings_fingerprint).filter(|_| !self.rest_key.is_empty());
+        head.is_some_and(|head| head.is_empty() || head == state.head)
+    }
+
+    pub(super) fn is_resting(&self, state: &state::Model, now: i64) -> bool {
+        self.rest_until > now && self.rests_on(state)
+    }
+
+    /// Ends a rest or a backoff.
+    fn wake(&mut self, now: i64) {
+        (self.rest_key, self.rest_until) = (String::new(), 0);
+        self.next_run_at = self.next_run_at.min(self.next_run(now));
+    }
+
+    pub(super) fn is_unhealthy(&self) -> bool {
+        self.failures >= FAILURES_OF_THE_UNHEALTHY
+    }
+
+    pub(super) fn describe(&self, state: &state::Model) -> Schedule {
+        let Timetable { interval, cron, window, zone } = self.timetable();
+        Schedule {
+            action: self.process_type.to_ascii_lowercase(),
+            interval: cron.is_empty().then(|| interval.into()),
+            next_run_time: Some(timestamp(self.next_run_at)),
+            cron,
+            window,
+            time_zone: zone,
+            consecutive_failures: self.failures,
+            resting: self.rests_on(state),
+        }
+    }
+}
+
+pub(super) async fn of_tables(database: &impl ConnectionTrait, ids: Vec<i64>) -> Result<Vec<schedule::Model>> {
+    if ids.is_empty() {
+        return Ok(Vec::new());
+    }
+    Ok(schedule::Entity::find().filter(schedule::Column::TableId.is_in(ids)).all(database).await?)
+}
+
+pub(super) async fn save(database: &impl ConnectionTrait, rows: Vec<schedule::Model>) -> Result<()> {
+    upsert::<schedule::Entity>(database, rows, schedule::Column::iter().skip(2)).await
+}
+
+/// Makes the schedules of those tables whose settings have changed match them.
+pub(super) async fn align(database: &impl ConnectionTrait, tables: &[KnownTable], now: i64) -> Result<()> {
+    let rules = Rules::load(database, tables.iter().map(KnownTable::address).collect()).await?;
+    let was_read = |table: &&KnownTable| !table.state.missing && !table.state.location.is_empty();
+    let mut outcomes: BTreeMap<(String, String), Vec<i64>> = BTreeMap::new();
+    let mut wanted = HashMap::new();
+    for table in tables.iter().filter(was_read).filter(|table| rules.has_catalog(&table.identifier.catalog_name)) {
+        let settings = rules.settings_of(table, &Properties::new());
+        let (fingerprint, mut problems) = (settings.fingerprint(), Vec::new());
+        if fingerprint == table.state.settings_fingerprint {
+            continue;
+        }
+        for action in Action::CLEANUPS {
+            match settings.schedule(action) {
+                Ok(timetable) => wanted.extend(timetable.map(|timetable| {
+                    ((table.id(), action.process_type()), schedule::Model::new(table.id(), action, timetable, now))
+                })),
+                Err(error) => problems.push(format!("{action} is not scheduled: {error}")),
+            }
+        }
+        outcomes.entry((fingerprint, fit_message(&problems.join("; ")))).or_default().push(table.id());
+    }
+    let table_ids = outcomes.values().flatten().copied().collect();
+    // First, since it locks the tables against a rival alignment.
+    for ((fingerprint, problem), ids) in outcomes {
+        (state::Entity::update_many().col_expr(state::Column::SettingsFingerprint, Expr::val(fingerprint)))
+            .col_expr(state::Column::ScheduleProblem, Expr::val(problem))
+            .filter(state::Column::TableId.is_in(ids))
+            .exec(database)
+            .await?;
+    }
+    let mut unwanted: BTreeMap<String, Vec<i64>> = BTreeMap::new();
+    for old in of_tables(database, table_ids).await? {
+        match wanted.get_mut(&(old.table_id, old.process_type.clone())) {
+            None => unwanted.entry(old.process_type).or_default().push(old.table_id),
+            Some(new) if new.timetable() == old.timetable() => {
+                (new.failures, new.next_run_at) = (old.failures, new.next_run_at.min(old.next_run_at));
+            }
+            Some(new) => new.failures = old.failures,
+        }
+    }
+    for (process_type, ids) in unwanted {
+        let rows = schedule::Entity::delete_many().filter(schedule::Column::ProcessType.eq(process_type));
+        rows.filter(schedule::Column::TableId.is_in(ids)).exec(database).await?;
+    }
+    save(database, wanted.into_values().collect()).await
+}
+
+/// Ends the rests that a commit to these tables has overtaken.
+pub(super) async fn wake(database: &impl ConnectionTrait, moved: Vec<&state::Model>, now: i64) -> Result<()> {
+    let mut rows = of_tables(database, moved.iter().map(|state| state.table_id).collect()).await?;
+    rows.retain(|row| {
+        !row.rest_key.is_empty() && !moved.iter().any(|state| state.table_id == row.table_id && row.rests_on(state))
+    });
+    rows.iter_mut().for_each(|row| row.wake(now));
+    save(database, rows).await
+}
+
+/// The scheduled processes, among `rows`, that may not start now.
+pub(super) async fn outside_window(
     database: &impl ConnectionTrait,
-    table_id: i64,
-    settings: &Settings,
+    rows: Vec<&process::Model>,
     now: i64,
-) -> Result<String> {
-    let stored = schedule::Entity::find().filter(schedule::Column::TableId.eq(table_id)).all(database).await?;
-    let mut problems = Vec::new();
-    for action in Action::CLEANUPS {
-        let process_type = action.process_type();
-        let wanted = settings.schedule(action).unwrap_or_else(|error| {
-            problems.push(format!("{action} is not scheduled: {error}"));
-            None
-        });
-        let current = stored.iter().find(|row| row.process_type == process_type).map(|row| row.interval_ms);
-        match wanted.map(millis) {
-            wanted if wanted == current => {}
-            None => _ = schedule::Entity::delete_by_id((table_id, process_type)).exec(database).await?,
-            Some(interval_ms) => {
-                let next_run_at = next_run(table_id, &process_type, interval_ms, now);
-                let row = schedule::Model { table_id, process_type, interval_ms, next_run_at };
-                upsert::<schedule::Entity>(database, row, [schedule::Column::IntervalMs, schedule::Column::NextRunAt])
-                    .await?;
+) -> Result<HashSet<i64>> {
+    let schedules = of_tables(database, rows.iter().map(|row| row.table_id).collect()).await?;
+    let closed: Vec<_> =
+        schedules.iter().filter(|one| one.next_open(now) > now).map(|one| (one.table_id, &one.process_type)).collect();
+    Ok(rows
+        .iter()
+        .filter(|row| closed.contains(&(row.table_id, &row.process_type)))
+        .map(|row| row.process_id)
+        .collect())
+}
+
+/// How a process that may have changed its table finished.
+pub(super) struct Ending {
+    pub process_id: i64,
+    pub rest: Option<Rest>,
+    table_id: i64,
+    process_type: String,
+    status: Status,
+    scheduled: bool,
+    /// It went by the same settings as a scheduled run does.
+    is_typical: bool,
+}
+
+impl Ending {
+    pub(super) fn of(row: &process::Model, status: Status) -> Option<Self> {
+        let parameters = Parameters::parse(row).ok().filter(Parameters::deletes)?;
+        Some(Ending {
+            process_id: row.process_id,
+            rest: None,
+            table_id: row.table_id,
+            process_type: parameters.action.process_type(),
+            status,
+            scheduled: row.scheduled,
+            is_typical: parameters.settings.is_empty(),
+        })
+    }
+
+    fn apply_to(&self, row: &mut schedule::Model, now: i64) {
+        let is_own = row.process_type == self.process_type;
+        // One that did not succeed may have left work for whichever job comes next.
+        if !row.rest_key.is_empty() && (self.status != Status::Success || (is_own && self.is_typical)) {
+            row.wake(now);
+        }
+        match self.status {
+            Status::Success if is_own && self.is_typical => {
+                if std::mem::take(&mut row.failures) > 0 {
+                    row.wake(now);
+                }
+                if let Some(rest) = &self.rest {
+                    let key = rest.settings_fingerprint.chars().chain(rest.head.chars());
+                    row.rest_key = key.filter(char::is_ascii_hexdigit).take(64).collect();
+                    row.rest_until = rest.expire_time.map_or(i64::MAX, epoch_ms);
+                }
             }
+            Status::Failed if is_own && self.scheduled => {
+                row.failures = row.failures.saturating_add(1);
+                row.next_run_at =
+                    row.timetable().next_run_after_failures(row.spread(), now, row.failures.unsigned_abs());
+            }
+            _ => {}
         }
     }
-    Ok(problems.join("; "))
 }
 
-/// Each table and action has its own fixed offset into the interval, which spreads runs out and keeps them from drifting.
-pub(super) fn next_run(table_id: i64, process_type: &str, interval_ms: i64, now: i64) -> i64 {
-    let interval_ms = interval_ms.max(1);
-    let offset =
-        xxhash_rust::xxh3::xxh3_64(format!("{table_id} {process_type}").as_bytes()) % interval_ms.unsigned_abs();
-    now + interval_ms - (now - offset as i64).rem_euclid(interval_ms)
-}
-
-pub(super) fn describe(row: &schedule::Model) -> Schedule {
-    Schedule {
-        action: row.process_type.to_ascii_lowercase(),
-        interval: Some(Duration::from_millis(row.interval_ms.unsigned_abs()).into()),
-        next_run_time: Some(timestamp(row.next_run_at)),
+pub(super) async fn note_endings(database: &impl ConnectionTrait, endings: &[Ending], now: i64) -> Result<()> {
+    if endings.is_empty() {
+        return Ok(());
     }
-}
-
-impl Store {
-    /// The tables and actions that are due in the owner's buckets.
-    pub(crate) async fn due(&self, authority: &Authority) -> Result<Vec<(i64, Action)>> {
-        let now = clock::now(&self.database).await?;
-        let schedules = (schedule::Entity::find().filter(schedule::Column::NextRunAt.lte(now)))
-            .filter(self.in_buckets(authority, schedule::Column::TableId))
-            .order_by_asc(schedule::Column::NextRunAt)
-            .limit(DUE_AT_ONCE);
-        let schedules = schedules.all(&self.database).await?;
-        let purges = (batch::Entity::find().select_only().column(batch::Column::TableId).distinct())
-            .filter(batch::Column::PurgeAt.lte(now))
-            .filter(self.in_buckets(authority, batch::Column::TableId))
-            .limit(DUE_AT_ONCE);
-        let purges: Vec<i64> = purges.into_tuple().all(&self.database).await?;
-        let cleanups = schedules.into_iter().filter_map(|row| Some((row.table_id, row.process_type.parse().ok()?)));
-        Ok(cleanups.chain(purges.into_iter().map(|table_id| (table_id, Action::PurgeTrash))).collect())
-    }
-
-    /// Queues a due action, unless the last one has yet to finish or the table is paused or missing. Says whether it did.
-    pub(crate) async fn run_due(
-        &self,
-        authority: &Authority,
-        table_id: i64,
-        action: Action,
-        process_id: i64,
-    ) -> Result<bool> {
-        let tx = self.lock_table_as(authority, table_id).await?;
-        let same_action = (process::Entity::find().filter(has_status(&ACTIVE)))
-            .filter(process::Column::TableId.eq(table_id))
-            .filter(process::Column::ProcessType.eq(action.process_type()));
-        let is_missing = state::Entity::find_by_id(table_id).one(&tx.db).await?.is_none_or(|state| state.missing);
-        let is_blocked = is_missing || same_action.one(&tx.db).await?.is_some() || tx.pause().await?.is_some();
-        let was_due = match action {
-            Action::PurgeTrash => {
-                tx.postpone_purge(if is_blocked { millis(self.timings.lease_ttl) } else { PURGE_RETRY_MS }).await?
-            }
-            _ => tx.postpone_schedule(action).await?,
-        };
-        if was_due && !is_blocked {
-            let parameters = Parameters::of(action);
-            tx.insert_process(&NewProcess {
-                process_id,
-                table_id,
-                parameters,
-                scheduled: true,
-                request_id: None,
-                foreground_node: None,
-            })
-            .await?;
-        }
-        tx.commit().await?;
-        Ok(was_due && !is_blocked)
-    }
-}
-
-impl TableTx {
-    async fn postpone_schedule(&self, action: Action) -> Result<bool> {
-        let due = schedule::Entity::find_by_id((self.lock.table_id, action.process_type()));
-        let Some(row) = due.filter(schedule::Column::NextRunAt.lte(self.now)).one(&self.db).await? else {
-            return Ok(false);
-        };
-        let next = next_run(row.table_id, &row.process_type, row.interval_ms, self.now);
-        (schedule::Entity::update_many().col_expr(schedule::Column::NextRunAt, Expr::val(next)))
-            .filter(schedule::Column::TableId.eq(row.table_id))
-            .filter(schedule::Column::ProcessType.eq(row.process_type))
-            .exec(&self.db)
-            .await?;
-        Ok(true)
-    }
-
-    async fn postpone_purge(&self, delay_ms: i64) -> Result<bool> {
-        let postponed = (batch::Entity::update_many().col_expr(batch::Column::PurgeAt, Expr::val(self.now + delay_ms)))
-            .filter(batch::Column::PurgeAt.lte(self.now))
-            .filter(batch::Column::TableId.eq(self.lock.table_id));
-        Ok(postponed.exec(&self.db).await?.rows_affected > 0)
-    }
+    let rows = schedule::Entity::find().filter(schedule::Column::TableId.is_in(endings.iter().map(|end| end.table_id)));
+    // Locked, so that saving them cannot bring back one that a policy has just removed.
+    let rows = rows.lock_exclusive().all(database).await?;
+    let changed = rows.into_iter().filter_map(|old| {
+        let mut row = old.clone();
+        endings.iter().filter(|end| end.table_id == old.table_id).for_each(|end| end.apply_to(&mut row, now));
+        (row != old).then_some(row)
+    });
+    save(database, changed.collect()).await
 }

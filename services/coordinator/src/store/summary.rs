@@ -19,18 +19,23 @@ const BYTES_FREED: &str = "bytes-freed";
 const FILES_TRASHED: &str = "files-trashed";
 const BYTES_TRASHED: &str = "bytes-trashed";
 const FILES_SPARED: &str = "files-spared";
-const TOTALS: [&str; 9] = [
-    ORPHAN_DATA,
-    ORPHAN_METADATA,
-    SNAPSHOT_FILES,
-    SNAPSHOTS,
-    FILES_DELETED,
-    BYTES_FREED,
-    FILES_TRASHED,
-    BYTES_TRASHED,
-    FILES_SPARED,
+/// Each a count of files, and their size.
+const DANGLING: [&str; 2] = ["dangling-delete-files-cleaned", "dangling-delete-files-size-bytes"];
+const EXPIRED_DATA: [&str; 2] = ["expired-data-files-cleaned", "expired-data-files-size-bytes"];
+const EXPIRED_DELETES: [&str; 2] = ["expired-delete-files-cleaned", "expired-delete-files-size-bytes"];
+const EXPIRED_ROWS: &str = "expired-rows";
+const TOTALS: &[&[&str]] = &[
+    &[ORPHAN_DATA, ORPHAN_METADATA, SNAPSHOT_FILES, SNAPSHOTS, EXPIRED_ROWS],
+    &[FILES_DELETED, BYTES_FREED, FILES_TRASHED, BYTES_TRASHED, FILES_SPARED],
+    &DANGLING,
+    &EXPIRED_DATA,
+    &EXPIRED_DELETES,
 ];
 const MAX_NOTES: usize = 100;
+
+fn is_total(key: &str) -> bool {
+    TOTALS.iter().any(|keys| keys.contains(&key))
+}
 
 pub(super) struct Summary(pub Properties);
 
@@ -45,18 +50,20 @@ impl Summary {
 
     /// Drops the last attempt's notes, and shows the action's totals even while they are zero.
     pub(super) fn start_attempt(&mut self, action: Action) {
-        self.0.retain(|key, _| TOTALS.contains(&key.as_str()));
+        self.0.retain(|key, _| is_total(key));
         let totals: &[&str] = match action {
             Action::CleanOrphanFiles => &[ORPHAN_DATA, ORPHAN_METADATA, FILES_DELETED, BYTES_FREED],
             Action::ExpireSnapshots => &[SNAPSHOT_FILES, SNAPSHOTS, FILES_DELETED, BYTES_FREED],
             Action::PurgeTrash => &[FILES_DELETED, BYTES_FREED],
-            Action::Restore => &[],
+            Action::CleanDanglingDeleteFiles => &DANGLING,
+            Action::ExpireData => &[&EXPIRED_DATA[..], &EXPIRED_DELETES, &[EXPIRED_ROWS]].concat(),
+            Action::AutoCreateTags | Action::Restore => &[],
         };
         totals.iter().for_each(|key| self.add(key, 0));
     }
 
     pub(super) fn add_notes(&mut self, notes: &Properties) {
-        let notes = notes.iter().filter(|(key, _)| !TOTALS.contains(&key.as_str())).take(MAX_NOTES);
+        let notes = notes.iter().filter(|(key, _)| !is_total(key)).take(MAX_NOTES);
         self.0.extend(notes.map(|(key, value)| (fit_message(key), fit_message(value))));
     }
 
@@ -69,11 +76,19 @@ impl Summary {
     /// Counts the move of `file` from its present state to `state`.
     pub(super) fn count_file(&mut self, file: &ProcessFile, state: State) {
         let was_unsettled = matches!(file.state(), State::Pending | State::Failed);
-        let (files, bytes) = match state {
-            State::Deleted if was_unsettled => (FILES_DELETED, BYTES_FREED),
-            State::Trashed if was_unsettled => (FILES_TRASHED, BYTES_TRASHED),
-            State::Purged => (FILES_DELETED, BYTES_FREED),
-            State::Kept => return self.add(FILES_SPARED, 1),
+        let dropped = match file.kind() {
+            Kind::DanglingDeletes => Some(DANGLING),
+            Kind::ExpiredData => Some(EXPIRED_DATA),
+            Kind::ExpiredDeletes => Some(EXPIRED_DELETES),
+            _ => None,
+        };
+        let (files, bytes) = match (state, dropped) {
+            (State::Dropped, Some([files, bytes])) => (files, bytes),
+            (_, Some(_)) => return,
+            (State::Deleted, _) if was_unsettled => (FILES_DELETED, BYTES_FREED),
+            (State::Trashed, _) if was_unsettled => (FILES_TRASHED, BYTES_TRASHED),
+            (State::Purged, _) => (FILES_DELETED, BYTES_FREED),
+            (State::Kept, _) => return self.add(FILES_SPARED, 1),
             _ => return,
         };
         self.add(files, 1);
@@ -82,6 +97,8 @@ impl Summary {
             _ if !was_unsettled => {}
             Kind::OrphanData => self.add(ORPHAN_DATA, 1),
             Kind::OrphanMetadata => self.add(ORPHAN_METADATA, 1),
+            Kind::ExpiredData => self.add(EXPIRED_ROWS, file.record_count),
+            Kind::DanglingDeletes | Kind::ExpiredDeletes | Kind::Metadata => {}
             _ => self.add(SNAPSHOT_FILES, 1),
         }
     }

@@ -1,7 +1,9 @@
-//! A transaction that holds one table's lock row.
+//! A transaction that holds the lock row of one table, or of several.
 //!
 //! Every change to a table's processes goes through one, so they happen one after another. The row names the one
 //! attempt that may act on the table; a write that names any other attempt is refused.
+
+use std::collections::HashMap;
 
 use icesweep_proto::fit_message;
 use icesweep_proto::v1::attempt::Outcome;
@@ -10,21 +12,29 @@ use icesweep_runtime::jitter;
 use icesweep_settings::duration::millis;
 use sea_orm::sea_query::{Expr, ExprTrait};
 use sea_orm::{
-    ActiveModelTrait, ColumnTrait, DatabaseTransaction, EntityTrait, IntoActiveModel, QueryFilter, QueryOrder,
-    QuerySelect,
+    ColumnTrait, ConnectionTrait, DatabaseTransaction, EntityTrait, Iterable, QueryFilter, QueryOrder, QuerySelect,
+    QueryTrait,
 };
 
-use super::entity::{attempt, lock, process};
+use super::entity::{identifier, lock, process};
+use super::lanes::{Queue, catalog_of};
+use super::pending::Pending;
+use super::schedules::Ending;
 use super::{Authority, MAX_RETRIES, Store, Timings, clock, upsert};
 use crate::error::{Error, Result};
 
-pub(super) struct TableTx {
+/// Its changes to processes and attempts reach the database at [`Self::flush`] or at its commit.
+pub(super) struct Tx<Lock> {
     pub db: DatabaseTransaction,
-    pub lock: lock::Model,
+    pub lock: Lock,
     /// Read after the lock was taken, so one holder's times never precede the last one's.
     pub now: i64,
+    pub pending: Pending,
     timings: Timings,
 }
+
+pub(super) type TableTx = Tx<lock::Model>;
+pub(super) type TablesTx = Tx<HashMap<i64, lock::Model>>;
 
 /// What becomes of a process whose attempt is over.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,13 +63,15 @@ impl Store {
             if let Some(lock) = lock::Entity::find_by_id(table_id).lock_exclusive().one(&db).await? {
                 return self.with_lock(db, lock).await;
             }
-            upsert::<lock::Entity>(&db, lock::Model { table_id, ..Default::default() }, []).await?;
+            let catalog = identifier::Entity::find_by_id(table_id).one(&db).await?.map(|table| table.catalog_name);
+            let lane = Queue::Idle.lane(&catalog.unwrap_or_default());
+            upsert::<lock::Entity>(&db, [lock::Model { table_id, lane, ..Default::default() }], []).await?;
         }
     }
 
-    /// `db` has already locked the row.
-    pub(super) async fn with_lock(&self, db: DatabaseTransaction, lock: lock::Model) -> Result<TableTx> {
-        Ok(TableTx { now: clock::now(&db).await?, db, lock, timings: self.timings })
+    /// `db` has already locked the rows.
+    pub(super) async fn with_lock<Lock>(&self, db: DatabaseTransaction, lock: Lock) -> Result<Tx<Lock>> {
+        Ok(Tx { now: clock::now(&db).await?, db, lock, pending: Pending::default(), timings: self.timings })
     }
 
     /// Locks a process's table, and reads the process under that lock.
@@ -73,62 +85,91 @@ impl Store {
 }
 
 impl TableTx {
+    pub(super) async fn commit(self) -> Result<()> {
+        let locks = vec![self.lock.clone()];
+        self.commit_with(locks).await
+    }
+}
+
+impl TablesTx {
     pub(super) async fn commit(mut self) -> Result<()> {
-        self.lock.ready_at = match self.lock.process_id {
-            Some(_) => None,
-            None => self.first_waiting(None).await?.map(|first| first.ready_at),
-        };
-        self.lock.into_active_model().reset_all().update_without_returning(&self.db).await?;
-        Ok(self.db.commit().await?)
+        let locks = self.lock.drain().map(|(_, lock)| lock).collect();
+        self.commit_with(locks).await
     }
+}
 
-    /// The head of the table's queue, among the processes of one foreground command or of none.
-    pub(super) async fn first_waiting(&self, foreground_node: Option<&str>) -> Result<Option<process::Model>> {
-        let whose = match foreground_node {
-            Some(node) => process::Column::ForegroundNode.eq(node),
-            None => process::Column::ForegroundNode.is_null(),
-        };
-        let waiting = process::Entity::find()
-            .filter(has_status(&[Status::Pending]))
-            .filter(process::Column::TableId.eq(self.lock.table_id))
-            .filter(whose);
-        Ok(waiting
-            .order_by_asc(process::Column::ReadyAt)
-            .order_by_asc(process::Column::ProcessId)
-            .one(&self.db)
-            .await?)
-    }
-
-    pub(super) async fn update_process(
-        &self,
-        process_id: i64,
-        values: impl IntoIterator<Item = (process::Column, Expr)>,
-    ) -> Result<()> {
-        let update = process::Entity::update_many().filter(process::Column::ProcessId.eq(process_id));
-        values
-            .into_iter()
-            .fold(update, |update, (column, value)| update.col_expr(column, value))
-            .exec(&self.db)
-            .await?;
-        Ok(())
+impl lock::Model {
+    pub(super) fn is_held_by(&self, process_id: i64, attempt: i32) -> bool {
+        self.process_id == Some(process_id) && self.attempt == attempt
     }
 
     /// Ends the attempt that holds the table, and frees the table.
-    pub(super) async fn end_attempt(&mut self, outcome: Outcome, message: &str) -> Result<()> {
-        attempt::Entity::update_many()
-            .col_expr(attempt::Column::EndedAt, Expr::val(self.now))
-            .col_expr(attempt::Column::Outcome, Expr::val(outcome.as_str_name()))
-            .col_expr(attempt::Column::Message, Expr::val(fit_message(message)))
-            .filter(attempt::Column::ProcessId.eq(self.lock.process_id))
-            .filter(attempt::Column::Attempt.eq(self.lock.attempt))
-            .exec(&self.db)
-            .await?;
-        self.lock = lock::Model { table_id: self.lock.table_id, ..Default::default() };
-        Ok(())
+    pub(super) fn end_attempt(&mut self, pending: &mut Pending, outcome: Outcome, message: &str) {
+        pending.end_attempt(self.process_id.unwrap_or_default(), self.attempt, outcome, fit_message(message));
+        *self = lock::Model { table_id: self.table_id, lane: std::mem::take(&mut self.lane), ..Default::default() };
+    }
+}
+
+/// The head of each table's queue, among the processes of one foreground command or of none.
+pub(super) async fn first_waiting(
+    database: &impl ConnectionTrait,
+    table_ids: Vec<i64>,
+    foreground_node: Option<&str>,
+) -> Result<HashMap<i64, process::Model>> {
+    if table_ids.is_empty() {
+        return Ok(HashMap::new());
+    }
+    let whose = match foreground_node {
+        Some(node) => process::Column::ForegroundNode.eq(node),
+        None => process::Column::ForegroundNode.is_null(),
+    };
+    let head = (process::Entity::find().select_only().column(process::Column::ProcessId))
+        .filter(has_status(&[Status::Pending]).and(whose))
+        .filter(Expr::col((process::Entity, process::Column::TableId)).equals((lock::Entity, lock::Column::TableId)))
+        .order_by_asc(process::Column::Scheduled)
+        .order_by_asc(process::Column::ReadyAt)
+        .order_by_asc(process::Column::ProcessId)
+        .limit(1);
+    let mut heads = process::Entity::find().filter(lock::Column::TableId.is_in(table_ids));
+    let is_head = Expr::col((process::Entity, process::Column::ProcessId)).eq(head.into_query());
+    QueryTrait::query(&mut heads).inner_join(lock::Entity, is_head);
+    Ok(heads.all(database).await?.into_iter().map(|row| (row.table_id, row)).collect())
+}
+
+impl<Lock> Tx<Lock> {
+    pub(super) async fn flush(&mut self) -> Result<()> {
+        std::mem::take(&mut self.pending).write(&self.db, self.now).await
+    }
+
+    /// Puts each table in the lane that it now belongs to.
+    async fn commit_with(mut self, mut locks: Vec<lock::Model>) -> Result<()> {
+        self.flush().await?;
+        let free = locks.iter().filter(|lock| lock.process_id.is_none()).map(|lock| lock.table_id);
+        let heads = first_waiting(&self.db, free.collect(), None).await?;
+        for lock in &mut locks {
+            let head = heads.get(&lock.table_id);
+            let queue = match head {
+                Some(head) if head.scheduled => Queue::Scheduled,
+                Some(_) => Queue::Asked,
+                None if lock.process_id.is_some() => Queue::Running,
+                None => Queue::Idle,
+            };
+            (lock.lane, lock.ready_at) = (queue.lane(catalog_of(&lock.lane)), head.map(|head| head.ready_at));
+        }
+        upsert::<lock::Entity>(&self.db, locks, lock::Column::iter().skip(1)).await?;
+        Ok(self.db.commit().await?)
+    }
+
+    pub(super) fn update_process(
+        &mut self,
+        process_id: i64,
+        values: impl IntoIterator<Item = (process::Column, Expr)>,
+    ) {
+        values.into_iter().for_each(|(column, value)| self.pending.set(process_id, column, value));
     }
 
     /// Moves on a process that no attempt holds. `failure` is empty unless something went wrong.
-    pub(super) async fn advance(&self, row: &process::Model, next: Next, failure: &str) -> Result<()> {
+    pub(super) async fn advance(&mut self, row: &process::Model, next: Next, failure: &str) -> Result<()> {
         let next = match next {
             _ if status_of(row) == Status::Canceling => Next::Finish(Status::Canceled),
             Next::RetryNow | Next::RetryLater if row.retry_number >= MAX_RETRIES => Next::Finish(Status::Failed),
@@ -141,7 +182,10 @@ impl TableTx {
             values.push((process::Column::FailMessage, Expr::val(message)));
         }
         match next {
-            Next::Finish(_) => values.push((process::Column::FinishTime, clock::timestamp(&self.db, self.now))),
+            Next::Finish(_) => {
+                values.push((process::Column::FinishTime, clock::timestamp(&self.db, self.now)));
+                self.pending.endings.extend(Ending::of(row, status));
+            }
             Next::Requeue => {}
             Next::RetryNow | Next::RetryLater => {
                 values.push((process::Column::RetryNumber, Expr::col(process::Column::RetryNumber).add(1)));
@@ -157,7 +201,8 @@ impl TableTx {
             let (status, error) = (status.as_str_name(), fit_message(failure));
             tracing::warn!(process, table_id, table, action, status, error, "attempt failed");
         }
-        self.update_process(row.process_id, values).await
+        self.update_process(row.process_id, values);
+        Ok(())
     }
 }
 

@@ -2,17 +2,16 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use icesweep_proto::fit_message;
-use icesweep_proto::v1::{Table, TableReport, TableSource};
-use icesweep_settings::{Properties, Settings};
+use icesweep_proto::v1::{Table, TableSource};
 use sea_orm::sea_query::{Condition, Expr, ExprTrait, Func, OnConflict};
 use sea_orm::{
-    ActiveValue::Set, ColumnTrait, ConnectionTrait, DbErr, EntityTrait, Iterable, QueryFilter, QueryOrder, QuerySelect,
+    ActiveValue::Set, ColumnTrait, ConnectionTrait, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect,
     QueryTrait,
 };
 
-use super::entity::{catalog, identifier, place, schedule, state};
-use super::{Store, discovery, from_json, journal, renames, schedules, to_json, upsert};
+use super::entity::{identifier, place, schedule, state};
+use super::rules::Rules;
+use super::{Store, from_json, renames, schedules, upsert};
 use crate::error::Result;
 
 /// The `catalog_name` of tables that are known by their paths. No catalog can have this name.
@@ -45,70 +44,10 @@ impl KnownTable {
             None => (&self.identifier.catalog_name, &self.identifier.db_name, &self.identifier.table_name),
         }
     }
-
-    pub(super) async fn source(&self, database: &impl ConnectionTrait) -> Result<Option<TableSource>> {
-        source(database, self.address()).await
-    }
-
-    /// Stores what a worker saw, and brings the table's places and schedules into line with it.
-    pub(super) async fn save(&self, database: &impl ConnectionTrait, report: &TableReport, now: i64) -> Result<()> {
-        let Some(source) = self.source(database).await? else { return Ok(()) };
-        let mut state = state::Model {
-            missing: report.excluded,
-            seen_at: now,
-            problem: fit_message(&report.problem),
-            ..self.state.clone()
-        };
-        state.version = discovery::version_hash(if report.problem.is_empty() { &report.version } else { "" });
-        // A table that cannot be read just now keeps what was known of it.
-        if report.problem.is_empty() {
-            state.table_key =
-                if report.uuid.is_empty() { String::new() } else { journal::table_key(&report.uuid, &report.location) };
-            state.uuid = fit_message(&report.uuid).chars().take(64).collect();
-            state.location = fit_message(&report.location);
-            (state.format_version, state.snapshot_count) = (report.format_version, report.snapshot_count);
-            state.settings = to_json(&report.settings);
-            journal::follow_table(database, self.id(), &report.uuid, &report.location).await?;
-            save_places(database, self.id(), report).await?;
-            if let Some(catalog) = source.catalog.filter(|_| !report.excluded) {
-                let settings = Settings::new(&Properties::new(), &report.settings, &catalog.properties);
-                state.problem = fit_message(&schedules::align(database, self.id(), &settings, now).await?);
-            }
-        }
-        if report.excluded {
-            schedule::Entity::delete_many().filter(schedule::Column::TableId.eq(self.id())).exec(database).await?;
-        }
-        let (key, earlier_key) = (state.table_key.clone(), self.state.table_key.as_str());
-        if key != earlier_key && !earlier_key.is_empty() {
-            earlier_key.clone_into(&mut state.former_key);
-        }
-        upsert::<state::Entity>(database, state, state::Column::iter().skip(1)).await?;
-        if key != earlier_key || self.state.missing {
-            renames::follow(database, earlier_key).await?;
-            renames::follow(database, &key).await?;
-        }
-        Ok(())
-    }
 }
 
-fn full_name(catalog: &str, namespace: &str, table: &str) -> String {
+pub(super) fn full_name(catalog: &str, namespace: &str, table: &str) -> String {
     [catalog, namespace, table].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(".")
-}
-
-/// `None` if the catalog is not registered.
-pub(super) async fn source(
-    database: &impl ConnectionTrait,
-    address: (&str, &str, &str),
-) -> Result<Option<TableSource>> {
-    let (catalog_name, namespace, table) = address;
-    let source =
-        TableSource { name: table.to_owned(), catalog: None, namespace: namespace.to_owned(), table: table.to_owned() };
-    if catalog_name == PATH_CATALOG {
-        return Ok(Some(source));
-    }
-    let catalog = catalog::Entity::find_by_id(catalog_name).one(database).await?;
-    let name = full_name(catalog_name, namespace, table);
-    Ok(catalog.map(|catalog| TableSource { name, catalog: Some(catalog.with_secrets()), ..source }))
 }
 
 pub(super) async fn find(database: &impl ConnectionTrait, table_id: i64) -> Result<Option<KnownTable>> {
@@ -144,7 +83,7 @@ fn columns_for((catalog, namespace, table): (&str, &str, &str)) -> (String, Stri
     if catalog != PATH_CATALOG {
         return (catalog.to_owned(), namespace.to_owned(), table.to_owned());
     }
-    let hash = format!("{:032x}", xxhash_rust::xxh3::xxh3_128(table.as_bytes()));
+    let hash = icesweep_settings::digest(table);
     (catalog.to_owned(), hash, table.rsplit('/').next().unwrap_or(table).chars().take(MAX_NAME_CHARS).collect())
 }
 
@@ -159,14 +98,18 @@ pub(super) async fn find_at(
     Ok(find_where(database, query).await?.pop())
 }
 
+pub(crate) fn names_fit(namespace: &str, table: &str) -> bool {
+    let fits = |name: &str, limit: usize| name.chars().count() <= limit && !name.contains('\0');
+    fits(namespace, MAX_NAMESPACE_CHARS) && fits(table, MAX_NAME_CHARS)
+}
+
 /// Finds or adds a table. `None` if Amoro's columns cannot hold its name.
 pub(super) async fn register(
     database: &impl ConnectionTrait,
     address: (&str, &str, &str),
 ) -> Result<Option<KnownTable>> {
     let (catalog_name, db_name, table_name) = columns_for(address);
-    let fits = |name: &str, limit: usize| name.chars().count() <= limit && !name.contains('\0');
-    if !fits(&db_name, MAX_NAMESPACE_CHARS) || !fits(&table_name, MAX_NAME_CHARS) {
+    if !names_fit(&db_name, &table_name) {
         return Ok(None);
     }
     if let Some(known) = find_at(database, address).await? {
@@ -187,7 +130,7 @@ pub(super) async fn register(
         // Missing until a worker has seen a table there.
         (table.state.path, table.state.missing) = (Some(address.2.to_owned()), true);
     }
-    upsert::<state::Entity>(database, table.state.clone(), []).await?;
+    upsert::<state::Entity>(database, [table.state.clone()], []).await?;
     Ok(Some(table))
 }
 
@@ -204,8 +147,15 @@ pub(super) async fn mark_missing(database: &impl ConnectionTrait, table_ids: Vec
         let marked = marked.col_expr(state::Column::Version, Expr::val(""));
         marked.filter(state::Column::TableId.is_in(ids.to_vec())).exec(database).await?;
         place::Entity::delete_many().filter(place::Column::TableId.is_in(ids.to_vec())).exec(database).await?;
-        schedule::Entity::delete_many().filter(schedule::Column::TableId.is_in(ids.to_vec())).exec(database).await?;
+        unschedule(database, ids).await?;
     }
+    Ok(())
+}
+
+pub(super) async fn unschedule(database: &impl ConnectionTrait, ids: &[i64]) -> Result<()> {
+    let states = state::Entity::update_many().col_expr(state::Column::SettingsFingerprint, Expr::val(""));
+    states.filter(state::Column::TableId.is_in(ids.to_vec())).exec(database).await?;
+    schedule::Entity::delete_many().filter(schedule::Column::TableId.is_in(ids.to_vec())).exec(database).await?;
     Ok(())
 }
 
@@ -219,22 +169,9 @@ pub(super) fn present(catalog: Option<&str>, condition: Condition) -> sea_orm::S
 }
 
 /// A folder as the index holds it. Cutting can only add neighbours, and the worker checks each one.
-fn place_key(folder: &str) -> String {
+pub(super) fn place_key(folder: &str) -> String {
     let key = format!("{}/", folder.trim_end_matches('/').replace('\0', ""));
     key[..key.floor_char_boundary(MAX_PLACE_BYTES)].to_owned()
-}
-
-async fn save_places(database: &impl ConnectionTrait, table_id: i64, report: &TableReport) -> Result<()> {
-    let wanted: BTreeSet<String> =
-        report.write_locations.iter().chain([&report.location]).map(|folder| place_key(folder)).collect();
-    let stored = place::Entity::find().filter(place::Column::TableId.eq(table_id)).all(database).await?;
-    if stored.into_iter().map(|row| row.place).collect::<BTreeSet<_>>() != wanted {
-        place::Entity::delete_many().filter(place::Column::TableId.eq(table_id)).exec(database).await?;
-        for place in wanted {
-            upsert::<place::Entity>(database, place::Model { table_id, place }, []).await?;
-        }
-    }
-    Ok(())
 }
 
 impl Store {
@@ -258,28 +195,53 @@ impl Store {
         find_where(&self.database, query.limit(2)).await
     }
 
+    /// The namespace that is spelled so, or the only one that is in some letter case.
+    pub(crate) async fn namespace_like(&self, catalog: &str, typed: &str) -> Result<Option<String>> {
+        let names = identifier::Entity::find().filter(identifier::Column::CatalogName.eq(catalog));
+        let names = names.select_only().column(identifier::Column::DbName).distinct().into_tuple::<String>();
+        let names = names.all(&self.database).await?;
+        let levels =
+            names.iter().flat_map(|name| name.match_indices('.').map(|(dot, _)| &name[..dot]).chain([name.as_str()]));
+        let alike: BTreeSet<&str> = levels.filter(|name| name.to_lowercase() == typed.to_lowercase()).collect();
+        Ok(alike.iter().find(|name| **name == typed || alike.len() == 1).map(|name| (*name).to_owned()))
+    }
+
+    pub(crate) async fn tables_after(
+        &self,
+        catalog: Option<&str>,
+        after_id: i64,
+        limit: u64,
+    ) -> Result<Vec<KnownTable>> {
+        let page = present(catalog, Condition::all().add(state::Column::TableId.gt(after_id)));
+        let page = page.filter(identifier::Column::TableId.gt(after_id)).order_by_asc(identifier::Column::TableId);
+        find_where(&self.database, page.limit(limit)).await
+    }
+
     pub(crate) async fn list_tables(&self, catalog: Option<&str>, after_id: i64, limit: u64) -> Result<Vec<Table>> {
-        let page = present(catalog, Condition::all()).filter(identifier::Column::TableId.gt(after_id));
-        self.describe_tables(
-            find_where(&self.database, page.order_by_asc(identifier::Column::TableId).limit(limit)).await?,
-        )
-        .await
+        self.describe_tables(self.tables_after(catalog, after_id, limit).await?).await
     }
 
     pub(crate) async fn describe_tables(&self, tables: Vec<KnownTable>) -> Result<Vec<Table>> {
-        let schedules =
-            schedule::Entity::find().filter(schedule::Column::TableId.is_in(tables.iter().map(KnownTable::id)));
-        let schedules = schedules.order_by_asc(schedule::Column::ProcessType).all(&self.database).await?;
-        let describe = |table: KnownTable| Table {
-            table_id: table.id(),
-            name: table.name(),
-            schedules: schedules.iter().filter(|row| row.table_id == table.id()).map(schedules::describe).collect(),
-            settings: from_json(Some(&table.state.settings)).unwrap_or_default(),
-            uuid: table.state.uuid,
-            location: table.state.location,
-            format_version: table.state.format_version,
-            snapshot_count: table.state.snapshot_count,
-            problem: table.state.problem,
+        let mut schedules = schedules::of_tables(&self.database, tables.iter().map(KnownTable::id).collect()).await?;
+        schedules.sort_by(|a, b| a.process_type.cmp(&b.process_type));
+        let describe = |table: KnownTable| {
+            let (name, state) = (table.name(), table.state);
+            let own: Vec<_> = schedules.iter().filter(|row| row.table_id == state.table_id).collect();
+            Table {
+                table_id: state.table_id,
+                name,
+                schedules: own.iter().map(|row| row.describe(&state)).collect(),
+                unhealthy: own.iter().any(|row| row.is_unhealthy()),
+                settings: from_json(Some(&state.settings)).unwrap_or_default(),
+                uuid: state.uuid,
+                location: state.location,
+                format_version: state.format_version,
+                snapshot_count: state.snapshot_count,
+                problem: Some(state.problem)
+                    .filter(|text| !text.is_empty())
+                    .or(state.schedule_problem)
+                    .unwrap_or_default(),
+            }
         };
         Ok(tables.into_iter().map(describe).collect())
     }
@@ -306,10 +268,12 @@ impl Store {
             .all(&self.database)
             .await?;
         let more = ids.len() as u64 > MAX_NEIGHBOURS;
-        let mut sources = Vec::new();
-        for table in find_many(&self.database, ids).await?.into_values() {
-            sources.extend(table.source(&self.database).await?);
+        if ids.is_empty() {
+            return Ok((Vec::new(), false));
         }
+        let tables = find_many(&self.database, ids).await?;
+        let rules = Rules::load(&self.database, tables.values().map(KnownTable::address).collect()).await?;
+        let mut sources: Vec<_> = tables.values().filter_map(|table| rules.source(table.address())).collect();
         sources.sort_by(|a, b| a.name.cmp(&b.name));
         Ok((sources, more))
     }

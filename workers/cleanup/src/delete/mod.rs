@@ -3,6 +3,7 @@
 mod cleared;
 mod damage;
 mod lost_refs;
+pub(crate) mod old_versions;
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use crate::guards::Guarded;
 use crate::journal::{Batch, BatchId, Entry, Outcome, Selection, Settlement, State};
 use crate::live::LiveSet;
 use crate::plan::{Plan, SavedPlan};
-use crate::{Error, Job, Report, Result, orphans, trash};
+use crate::{Error, Job, Report, Result, drops, orphans, trash};
 
 /// How often to catch up with a table that moves all the time, before going by the latest head that was read.
 const CATCH_UPS: usize = 4;
@@ -55,7 +56,11 @@ impl<'a> Deleter<'a> {
         live: LiveSet,
         saved: Option<&'a SavedPlan>,
     ) -> Result<Self> {
-        let mut inherited = job.journal.read(Selection::Unsettled(&guarded.table)).await?;
+        let unsettled = job.journal.read(Selection::Unsettled(&guarded.table)).await?;
+        let (dropping, mut inherited): (Vec<_>, Vec<_>) =
+            unsettled.into_iter().partition(|(_, batch)| batch.succession.is_some());
+        // Now, since an expiry may remove the snapshot that shows what became of them.
+        drops::settle_by_head(job, dropping, &guarded.table).await?;
         if let Some(trash) = trash::for_job(job, guarded)? {
             for (id, batch) in inherited.iter_mut().filter(|(_, batch)| batch.trash.is_none()) {
                 job.journal.give_trash(*id, &trash).await?;

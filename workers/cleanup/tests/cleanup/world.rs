@@ -79,6 +79,7 @@ impl World {
             mode: Mode::Asked,
             table: TableName { namespace: String::new(), table: self.folder.to_str().unwrap().to_owned() },
             overrides: self.settings.clone(),
+            policies: Vec::new(),
             catalog_properties: Properties::new(),
             now_ms: now_ms(),
             catalog: Arc::new(FilesystemCatalog::by_path(Arc::new(hook.clone()))),

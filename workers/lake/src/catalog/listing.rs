@@ -1,5 +1,7 @@
 //! A catalog's tables as a stream, so that no catalog need fit in memory.
 
+use std::sync::Arc;
+
 use futures::{Stream, StreamExt};
 use tokio::sync::mpsc;
 
@@ -35,10 +37,11 @@ impl Listing {
 
 impl dyn Catalog {
     /// An error means that the catalog as a whole could not be listed.
-    pub fn tables(&self) -> impl Stream<Item = Result<Listed>> {
+    pub fn tables(self: Arc<Self>) -> impl Stream<Item = Result<Listed>> {
         let (sender, mut receiver) = mpsc::channel(1_000);
         let found = futures::stream::poll_fn(move |context| receiver.poll_recv(context));
-        let end = futures::stream::once(async move { self.list_tables(&Listing(sender)).await });
+        // Detached, since a listing that waited for its reader halfway through a query would hold its connection.
+        let end = futures::stream::once(crate::detached(async move { self.list_tables(&Listing(sender)).await }));
         futures::stream::select(found.map(Ok), end.filter_map(async |outcome| outcome.err().map(Err)))
     }
 }

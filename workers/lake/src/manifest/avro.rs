@@ -5,20 +5,32 @@
 use std::fmt;
 use std::io::BufRead;
 
-use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_avro_fast::Schema;
 use serde_avro_fast::de::read::SliceRead;
 use serde_avro_fast::de::{DeserializerConfig, DeserializerState};
 use serde_json::Value;
 
 use super::container::Container;
+use super::datum::Datum;
+use crate::metadata::FIRST_PARTITION_FIELD_ID;
 
 /// A field to read. Its name counts only in a schema that has no ids.
 pub(super) struct Wanted {
     pub id: i64,
     pub name: &'static str,
-    /// The fields to read from inside it, if it is a record.
-    pub inner: &'static [Wanted],
+    pub how: How,
+}
+
+pub(super) enum How {
+    /// A number or a text.
+    Plain,
+    /// A record, of which these fields are read.
+    Inside(&'static [Wanted]),
+    /// Whatever it is, as a [`Datum`].
+    Whole,
+    /// A record, of which each field is read whole.
+    EachField,
 }
 
 /// Takes the wanted fields of one record. Nulls are not passed on.
@@ -26,12 +38,14 @@ pub(super) trait Record: Default {
     const WANTED: &'static [Wanted];
     fn number(&mut self, field_id: i64, value: i64);
     fn text(&mut self, field_id: i64, value: &str);
+    fn whole(&mut self, _field_id: i64, _value: Datum) {}
 }
 
 /// What to do with each field of a record, in the file's order.
 enum Step {
     Skip,
     Take(i64),
+    Whole(i64),
     Enter(Vec<Step>),
 }
 
@@ -60,7 +74,7 @@ pub(super) fn read<R: Record>(contents: &[u8], mut each: impl FnMut(R) -> Result
 }
 
 /// The decoder converts even a value that it skips, and a wide decimal does not fit its type.
-fn drop_logical_types(schema: &mut Value) {
+pub(super) fn drop_logical_types(schema: &mut Value) {
     match schema {
         Value::Object(members) => {
             members.remove("logicalType");
@@ -72,17 +86,29 @@ fn drop_logical_types(schema: &mut Value) {
 }
 
 fn plan(schema: &Value, wanted: &[Wanted]) -> Vec<Step> {
-    let record = schema.as_array().and_then(|union| union.iter().find(|kind| kind.is_object())).unwrap_or(schema);
     let step = |field: &Value| {
         let is_it =
             |wanted: &&Wanted| field["field-id"].as_i64().map_or(field["name"] == wanted.name, |id| id == wanted.id);
         match wanted.iter().find(is_it) {
             None => Step::Skip,
-            Some(wanted) if wanted.inner.is_empty() => Step::Take(wanted.id),
-            Some(wanted) => Step::Enter(plan(&field["type"], wanted.inner)),
+            Some(Wanted { id, how: How::Plain, .. }) => Step::Take(*id),
+            Some(Wanted { id, how: How::Whole, .. }) => Step::Whole(*id),
+            Some(Wanted { how: How::Inside(inner), .. }) => Step::Enter(plan(&field["type"], inner)),
+            Some(Wanted { how: How::EachField, .. }) => {
+                let fields = (FIRST_PARTITION_FIELD_ID..).zip(fields_of(&field["type"]));
+                Step::Enter(
+                    fields.map(|(usual, field)| Step::Whole(field["field-id"].as_i64().unwrap_or(usual))).collect(),
+                )
+            }
         }
     };
-    record["fields"].as_array().into_iter().flatten().map(step).collect()
+    fields_of(schema).iter().map(step).collect()
+}
+
+/// The fields of a record, which may be optional.
+pub(super) fn fields_of(schema: &Value) -> &[Value] {
+    let record = schema.as_array().and_then(|union| union.iter().find(|kind| kind.is_object())).unwrap_or(schema);
+    record["fields"].as_array().map_or(&[], Vec::as_slice)
 }
 
 struct Field<'a, R> {
@@ -96,6 +122,7 @@ impl<'de, R: Record> DeserializeSeed<'de> for Field<'_, R> {
     fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<(), D::Error> {
         match self.step {
             Step::Skip => input.deserialize_ignored_any(IgnoredAny).map(drop),
+            Step::Whole(id) => Datum::deserialize(input).map(|datum| self.record.whole(*id, datum)),
             Step::Take(_) | Step::Enter(_) => input.deserialize_any(self),
         }
     }

@@ -16,6 +16,8 @@ type Block<'a> = (u64, Cow<'a, [u8]>);
 
 pub(super) struct Container<'a> {
     pub schema: &'a str,
+    /// What its header holds besides the schema and the codec.
+    pub header: Vec<(&'a [u8], &'a [u8])>,
     codec: &'a [u8],
     sync: &'a [u8],
     rest: &'a [u8],
@@ -24,7 +26,7 @@ pub(super) struct Container<'a> {
 impl<'a> Container<'a> {
     pub(super) fn open(contents: &'a [u8]) -> Result<Self, String> {
         let rest = contents.strip_prefix(MAGIC).ok_or("it is not an Avro file")?;
-        let mut container = Container { schema: "", codec: b"null", sync: &[], rest };
+        let mut container = Container { schema: "", header: Vec::new(), codec: b"null", sync: &[], rest };
         loop {
             let count = container.long()?;
             if count == 0 {
@@ -41,7 +43,7 @@ impl<'a> Container<'a> {
                         container.schema = str::from_utf8(schema).map_err(|_| "its schema is not text")?
                     }
                     (b"avro.codec", codec) => container.codec = codec,
-                    _ => {}
+                    other => container.header.push(other),
                 }
             }
         }
@@ -79,6 +81,64 @@ impl<'a> Container<'a> {
             }
         }
         Err("a number is too long".to_owned())
+    }
+}
+
+/// Writes a file with the deflate codec, which every Iceberg reader has.
+pub(super) struct ContainerWriter {
+    file: Vec<u8>,
+    sync: [u8; SYNC_BYTES],
+    block: Vec<u8>,
+    count: usize,
+}
+
+impl ContainerWriter {
+    pub(super) fn new(schema: &str, header: &[(&[u8], &[u8])]) -> Self {
+        let own: [(&[u8], &[u8]); 2] = [(b"avro.schema", schema.as_bytes()), (b"avro.codec", b"deflate")];
+        let mut writer = ContainerWriter { file: MAGIC.to_vec(), sync: rand::random(), block: Vec::new(), count: 0 };
+        writer.length(own.len() + header.len());
+        own.iter().chain(header).flat_map(|(key, value)| [key, value]).for_each(|bytes| writer.bytes(bytes));
+        writer.length(0);
+        writer.file.extend(writer.sync);
+        writer
+    }
+
+    pub(super) fn push(&mut self, record: &[u8]) -> io::Result<()> {
+        const BLOCK_BYTES: usize = 64 << 10;
+        self.block.extend_from_slice(record);
+        self.count += 1;
+        if self.block.len() >= BLOCK_BYTES { self.end_block() } else { Ok(()) }
+    }
+
+    pub(super) fn finish(mut self) -> io::Result<Vec<u8>> {
+        if self.count > 0 {
+            self.end_block()?;
+        }
+        Ok(self.file)
+    }
+
+    fn end_block(&mut self) -> io::Result<()> {
+        let packed =
+            read_bounded(flate2::bufread::DeflateEncoder::new(self.block.as_slice(), flate2::Compression::default()))?;
+        self.length(self.count);
+        self.bytes(&packed);
+        self.file.extend(self.sync);
+        (self.block, self.count) = Default::default();
+        Ok(())
+    }
+
+    fn bytes(&mut self, bytes: &[u8]) {
+        self.length(bytes.len());
+        self.file.extend_from_slice(bytes);
+    }
+
+    fn length(&mut self, length: usize) {
+        let mut zigzag = length << 1;
+        while zigzag >= 0x80 {
+            self.file.push(zigzag as u8 | 0x80);
+            zigzag >>= 7;
+        }
+        self.file.push(zigzag as u8);
     }
 }
 

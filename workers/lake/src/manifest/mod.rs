@@ -4,8 +4,18 @@
 
 mod avro;
 mod container;
+mod datum;
+mod edit;
+mod entries;
+mod position_deletes;
+mod rewrite;
+mod summary;
 
-use avro::{Record, Wanted};
+use avro::{How, Record, Wanted};
+pub use datum::Datum;
+pub use entries::{Bounds, FileEntry, Partition};
+pub use rewrite::Dropping;
+pub use summary::Totals;
 
 use crate::metadata::Snapshot;
 use crate::{Error, Place, Result, Table, blocking};
@@ -21,6 +31,8 @@ pub struct ManifestList {
 #[derive(Debug, Clone)]
 pub struct ManifestRef {
     pub place: Place,
+    pub spec_id: Option<i64>,
+    sequence: i64,
     length: Option<i64>,
     /// Added and existing entries.
     live_count: Option<i64>,
@@ -52,7 +64,7 @@ pub enum Content {
 impl ManifestRef {
     /// A manifest that no list describes.
     pub fn unlisted(place: Place) -> Self {
-        ManifestRef { place, length: None, live_count: None, deleted_count: None }
+        ManifestRef { place, spec_id: None, sequence: 0, length: None, live_count: None, deleted_count: None }
     }
 
     /// Some sound tables record wrong lengths, so the length counts only where the counts are absent.
@@ -119,6 +131,8 @@ impl Table {
                 let path = row.path.ok_or("an entry has no manifest path")?;
                 manifests.push(ManifestRef {
                     place: locator.locate(&path).map_err(|error| error.to_string())?,
+                    spec_id: row.spec_id,
+                    sequence: row.sequence,
                     length: row.length,
                     live_count: row.added.zip(row.existing).map(|(added, existing)| added.saturating_add(existing)),
                     deleted_count: row.deleted,
@@ -138,15 +152,11 @@ impl Table {
             let mut live_files = Vec::new();
             let mut deleted = 0;
             avro::read(&contents, |row: EntryRow| {
-                match row.status {
-                    Some(EXISTING | ADDED) => {
-                        let path = row.path.ok_or("an entry has no file path")?;
-                        let place = locator.locate(&path).map_err(|error| error.to_string())?;
-                        live_files.push(ContentFile { place, size: row.size, content: content_of(row.content)? });
-                    }
-                    Some(DELETED) => deleted += 1,
-                    Some(other) => return Err(format!("an entry has the unknown status {other}")),
-                    None => return Err("an entry has no status".to_owned()),
+                if is_live(row.status)? {
+                    let place = locator.locate(&row.path.ok_or(NO_PATH)?).map_err(|error| error.to_string())?;
+                    live_files.push(ContentFile { place, size: row.size, content: content_of(row.content)? });
+                } else {
+                    deleted += 1;
                 }
                 Ok(())
             })
@@ -162,6 +172,22 @@ const EXISTING: i64 = 0;
 const ADDED: i64 = 1;
 const DELETED: i64 = 2;
 
+const NO_PATH: &str = "an entry has no file path";
+
+fn is_live(status: Option<i64>) -> Result<bool, String> {
+    match status {
+        Some(EXISTING | ADDED) => Ok(true),
+        Some(DELETED) => Ok(false),
+        Some(other) => Err(format!("an entry has the unknown status {other}")),
+        None => Err("an entry has no status".to_owned()),
+    }
+}
+
+/// What an entry with no sequence number of its own takes from its manifest. In v1, all are 0.
+fn inherited_sequence(status: Option<i64>, of_manifest: i64) -> Option<i64> {
+    (status == Some(ADDED) || of_manifest == 0).then_some(of_manifest)
+}
+
 fn content_of(code: i64) -> Result<Content, String> {
     match code {
         0 => Ok(Content::Data),
@@ -172,12 +198,14 @@ fn content_of(code: i64) -> Result<Content, String> {
 }
 
 const fn leaf(id: i64, name: &'static str) -> Wanted {
-    Wanted { id, name, inner: &[] }
+    Wanted { id, name, how: How::Plain }
 }
 
 #[derive(Default)]
 struct ListRow {
     path: Option<String>,
+    spec_id: Option<i64>,
+    sequence: i64,
     length: Option<i64>,
     added: Option<i64>,
     existing: Option<i64>,
@@ -188,6 +216,8 @@ impl Record for ListRow {
     const WANTED: &'static [Wanted] = &[
         leaf(500, "manifest_path"),
         leaf(501, "manifest_length"),
+        leaf(502, "partition_spec_id"),
+        leaf(515, "sequence_number"),
         leaf(504, "added_files_count"),
         leaf(505, "existing_files_count"),
         leaf(506, "deleted_files_count"),
@@ -196,6 +226,8 @@ impl Record for ListRow {
     fn number(&mut self, field_id: i64, value: i64) {
         match field_id {
             501 => self.length = Some(value),
+            502 => self.spec_id = Some(value),
+            515 => self.sequence = value,
             504 => self.added = Some(value),
             505 => self.existing = Some(value),
             506 => self.deleted = Some(value),
@@ -225,7 +257,7 @@ impl Record for EntryRow {
         Wanted {
             id: 2,
             name: "data_file",
-            inner: &[leaf(134, "content"), leaf(100, "file_path"), leaf(104, "file_size_in_bytes")],
+            how: How::Inside(&[leaf(134, "content"), leaf(100, "file_path"), leaf(104, "file_size_in_bytes")]),
         },
     ];
 

@@ -2,7 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::Metadata;
+use icesweep_settings::Properties;
+use serde::Serialize;
+
+use super::{MAIN_BRANCH, Metadata, SnapshotRef};
+use crate::{Result, Table};
 
 /// The snapshots and refs that a commit takes out. A snapshot's statistics entries go with it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -20,12 +24,69 @@ impl Removal {
 #[derive(Debug, Clone, Default)]
 pub struct Change {
     pub removal: Removal,
+    pub unused: Unused,
+    /// Becomes the head of `main`.
+    pub snapshot: Option<NewSnapshot>,
+    /// A ref that does not exist yet.
+    pub tag: Option<(String, SnapshotRef)>,
+}
+
+/// The schemas and partition specs that a commit takes out.
+#[derive(Debug, Clone, Default)]
+pub struct Unused {
+    pub schema_ids: BTreeSet<i64>,
+    pub spec_ids: BTreeSet<i64>,
+}
+
+impl Unused {
+    pub fn is_empty(&self) -> bool {
+        self.schema_ids.is_empty() && self.spec_ids.is_empty()
+    }
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct NewSnapshot {
+    pub snapshot_id: i64,
+    pub parent_snapshot_id: i64,
+    /// From format v2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) sequence_number: Option<i64>,
+    pub(crate) timestamp_ms: i64,
+    pub(crate) manifest_list: String,
+    pub(crate) summary: Properties,
+    pub(crate) schema_id: i64,
+    /// From format v3, as is `added_rows`: the row ids that its manifests take.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) first_row_id: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) added_rows: Option<i64>,
 }
 
 impl Change {
-    /// True if the table is as this change would leave it.
-    pub fn is_in(&self, metadata: &Metadata) -> bool {
-        !metadata.snapshots.iter().any(|snapshot| self.removal.snapshot_ids.contains(&snapshot.snapshot_id))
+    pub fn is_empty(&self) -> bool {
+        self.removal.is_empty() && self.unused.is_empty() && self.snapshot.is_none() && self.tag.is_none()
+    }
+
+    /// True if `head` shows that this change, or one with the same effect, has landed.
+    pub fn is_in(&self, head: &Table) -> Result<bool> {
+        let (metadata, layout) = (&head.metadata, head.layout()?);
+        let has = |id: i64| metadata.snapshots.iter().any(|snapshot| snapshot.snapshot_id == id);
+        Ok(!metadata.snapshots.iter().any(|snapshot| self.removal.snapshot_ids.contains(&snapshot.snapshot_id))
             && !metadata.refs.keys().any(|name| self.removal.ref_names.contains(name))
+            && !layout.schemas.iter().any(|schema| self.unused.schema_ids.contains(&schema.id))
+            && !layout.specs.iter().any(|spec| self.unused.spec_ids.contains(&spec.id))
+            && self.snapshot.as_ref().is_none_or(|new| has(new.snapshot_id))
+            && self.tag.as_ref().is_none_or(|(name, tag)| metadata.refs.get(name) == Some(tag)))
+    }
+
+    /// The refs that it makes or moves. `main` keeps its own retention.
+    pub(crate) fn refs_set(&self, base: &Metadata) -> Vec<(String, SnapshotRef)> {
+        let main = base.refs.get(MAIN_BRANCH).cloned().unwrap_or_default();
+        let moved = self
+            .snapshot
+            .as_ref()
+            .map(|new| (MAIN_BRANCH.to_owned(), SnapshotRef { snapshot_id: new.snapshot_id, ..main }));
+        moved.into_iter().chain(self.tag.clone()).collect()
     }
 }

@@ -2,16 +2,19 @@
 
 mod change;
 mod identity;
+mod layout;
 mod patch;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::Read;
 
 use icesweep_settings::Properties;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
-pub use change::{Change, Removal};
+pub use change::{Change, NewSnapshot, Removal, Unused};
 pub use identity::Identity;
+pub(crate) use layout::FIRST_PARTITION_FIELD_ID;
+pub use layout::{Column, Layout, Schema, Spec, SpecField};
 pub(crate) use patch::next_metadata;
 
 use crate::storage::MAX_FILE_BYTES;
@@ -64,21 +67,25 @@ pub struct Snapshot {
     pub manifests: Option<Vec<String>>,
     #[serde(default, deserialize_with = "text_map")]
     pub summary: Properties,
+    pub schema_id: Option<i64>,
     pub key_id: Option<String>,
 }
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct SnapshotRef {
     pub snapshot_id: i64,
     #[serde(rename = "type")]
     pub kind: RefKind,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub min_snapshots_to_keep: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_snapshot_age_ms: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_ref_age_ms: Option<i64>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RefKind {
     #[default]
@@ -145,6 +152,16 @@ impl Metadata {
         }
         metadata.check().map_err(|problem| Error::corrupt(file, problem))?;
         Ok(metadata)
+    }
+
+    /// From the current snapshot back to the first parent that is gone. The bound ends a cycle in corrupt metadata.
+    pub fn main_ancestry(&self) -> Vec<&Snapshot> {
+        let by_id: HashMap<i64, &Snapshot> =
+            self.snapshots.iter().map(|snapshot| (snapshot.snapshot_id, snapshot)).collect();
+        let head = self.refs.get(MAIN_BRANCH).and_then(|main| by_id.get(&main.snapshot_id).copied());
+        std::iter::successors(head, |snapshot| by_id.get(&snapshot.parent_snapshot_id?).copied())
+            .take(by_id.len())
+            .collect()
     }
 
     /// Table and partition statistics alike.

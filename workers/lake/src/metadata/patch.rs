@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::Change;
+use super::{Change, MAIN_BRANCH};
 use crate::{Error, Result, Table};
 
 const DEFAULT_LOG_LENGTH: usize = 100;
@@ -28,6 +28,7 @@ struct OfSnapshot {
 type Object = IndexMap<String, Box<RawValue>>;
 
 pub(crate) fn next_metadata(base: &Table, change: &Change, now_ms: i64) -> Result<NextMetadata> {
+    let now_ms = change.snapshot.as_ref().map_or(now_ms, |new| new.timestamp_ms);
     let last_updated_ms = now_ms.max(base.metadata.last_updated_ms.saturating_add(1));
     let json = patch(base, change, last_updated_ms).map_err(|problem| Error::corrupt(&base.metadata_file, problem))?;
     if !base.property("write.metadata.compression-codec").is_some_and(|codec| codec.eq_ignore_ascii_case("gzip")) {
@@ -55,6 +56,15 @@ fn patch(base: &Table, change: &Change, last_updated_ms: i64) -> serde_json::Res
             log.drain(..=last_removed);
         }
     })?;
+    for (list, id, unused) in
+        [("schemas", "schema-id", &change.unused.schema_ids), ("partition-specs", "spec-id", &change.unused.spec_ids)]
+    {
+        let id_of = |entry: &RawValue| field(&serde_json::from_str(entry.get()).ok()?, id).ok()?;
+        edit(&mut root, list, |entries: &mut Vec<Box<RawValue>>| {
+            entries.retain(|entry| id_of(entry).is_none_or(|id| !unused.contains(&id)))
+        })?;
+    }
+    add(&mut root, base, change)?;
 
     let mut log: Vec<Box<RawValue>> = field(&root, "metadata-log")?.unwrap_or_default();
     let entry = serde_json::json!({"timestamp-ms": base.metadata.last_updated_ms, "metadata-file": base.pointer});
@@ -64,6 +74,38 @@ fn patch(base: &Table, change: &Change, last_updated_ms: i64) -> serde_json::Res
     root.insert("metadata-log".to_owned(), to_raw_value(&log)?);
     root.insert("last-updated-ms".to_owned(), to_raw_value(&last_updated_ms)?);
     serde_json::to_vec(&root)
+}
+
+fn add(root: &mut Object, base: &Table, change: &Change) -> serde_json::Result<()> {
+    if let Some(new) = &change.snapshot {
+        let logged = serde_json::json!({"timestamp-ms": new.timestamp_ms, "snapshot-id": new.snapshot_id});
+        for (list, entry) in [("snapshots", to_raw_value(new)?), ("snapshot-log", to_raw_value(&logged)?)] {
+            let mut entries: Vec<Box<RawValue>> = field(root, list)?.unwrap_or_default();
+            entries.push(entry);
+            root.insert(list.to_owned(), to_raw_value(&entries)?);
+        }
+        let next_row_id = new.first_row_id.zip(new.added_rows).map(|(first, added)| first.saturating_add(added));
+        let counters = [
+            ("current-snapshot-id", Some(new.snapshot_id)),
+            ("last-sequence-number", new.sequence_number),
+            ("next-row-id", next_row_id),
+        ];
+        for (name, value) in counters.into_iter().filter(|(_, value)| value.is_some()) {
+            root.insert(name.to_owned(), to_raw_value(&value)?);
+        }
+    }
+    let set = change.refs_set(&base.metadata);
+    if set.is_empty() {
+        return Ok(());
+    }
+    let mut refs: IndexMap<String, Object> = field(root, "refs")?.unwrap_or_default();
+    // An old table may leave `main` unsaid, which is allowed only while it has no refs at all.
+    let main = base.metadata.refs.get_key_value(MAIN_BRANCH).filter(|_| !refs.contains_key(MAIN_BRANCH));
+    for (name, target) in main.into_iter().chain(set.iter().map(|(name, target)| (name, target))) {
+        refs.entry(name.clone()).or_default().extend(serde_json::from_str::<Object>(to_raw_value(target)?.get())?);
+    }
+    root.insert("refs".to_owned(), to_raw_value(&refs)?);
+    Ok(())
 }
 
 fn field<T: DeserializeOwned>(root: &Object, name: &str) -> serde_json::Result<Option<T>> {

@@ -34,7 +34,7 @@ CREATE TABLE IF NOT EXISTS table_process (
 ) {options};
 CREATE INDEX table_process_by_table ON table_process (table_id, create_time, process_id);
 CREATE INDEX table_process_by_time ON table_process (create_time, process_id);
-CREATE INDEX table_process_queue ON table_process (status, table_id, ready_at, process_id);
+CREATE INDEX table_process_queue ON table_process (status, table_id, scheduled, ready_at, process_id);
 
 CREATE TABLE IF NOT EXISTS process_attempt (
     process_id bigint NOT NULL,
@@ -49,6 +49,7 @@ CREATE TABLE IF NOT EXISTS process_attempt (
 
 CREATE TABLE IF NOT EXISTS table_lock (
     table_id bigint NOT NULL PRIMARY KEY,
+    lane varchar(65) {byte order} NOT NULL,
     ready_at bigint,
     process_id bigint,
     attempt integer NOT NULL DEFAULT 0,
@@ -59,7 +60,7 @@ CREATE TABLE IF NOT EXISTS table_lock (
     done bigint NOT NULL DEFAULT 0,
     total bigint NOT NULL DEFAULT 0
 ) {options};
-CREATE INDEX table_lock_ready ON table_lock (ready_at);
+CREATE INDEX table_lock_by_lane ON table_lock (lane, ready_at);
 CREATE INDEX table_lock_by_worker ON table_lock (worker_id);
 CREATE INDEX table_lock_by_lease ON table_lock (lease_until);
 
@@ -96,7 +97,17 @@ CREATE TABLE IF NOT EXISTS lake_catalog (
     next_sync_at bigint NOT NULL,
     synced_at bigint,
     confirmed boolean NOT NULL,
-    sync_error {text}
+    sync_error {text},
+    declared boolean NOT NULL DEFAULT FALSE
+) {options};
+
+CREATE TABLE IF NOT EXISTS lake_policy (
+    catalog_name varchar(64) NOT NULL,
+    table_name varchar(256) NOT NULL,
+    db_name varchar(128) NOT NULL,
+    settings {text} NOT NULL,
+    declared boolean NOT NULL,
+    PRIMARY KEY (catalog_name, table_name, db_name)
 ) {options};
 
 CREATE TABLE IF NOT EXISTS table_state (
@@ -112,7 +123,10 @@ CREATE TABLE IF NOT EXISTS table_state (
     seen_at bigint NOT NULL,
     version varchar(32) NOT NULL DEFAULT '',
     table_key varchar(32) NOT NULL DEFAULT '',
-    former_key varchar(32) NOT NULL DEFAULT ''
+    former_key varchar(32) NOT NULL DEFAULT '',
+    head varchar(32) NOT NULL DEFAULT '',
+    settings_fingerprint varchar(32) NOT NULL DEFAULT '',
+    schedule_problem {text}
 ) {options};
 CREATE INDEX table_state_by_key ON table_state (table_key);
 CREATE INDEX table_state_by_former_key ON table_state (former_key);
@@ -128,7 +142,13 @@ CREATE TABLE IF NOT EXISTS table_schedule (
     table_id bigint NOT NULL,
     process_type varchar(64) NOT NULL,
     interval_ms bigint NOT NULL,
+    cron {text},
+    run_window {text},
+    time_zone varchar(64) NOT NULL DEFAULT 'UTC',
     next_run_at bigint NOT NULL,
+    failures integer NOT NULL DEFAULT 0,
+    rest_key varchar(64) NOT NULL DEFAULT '',
+    rest_until bigint NOT NULL DEFAULT 0,
     PRIMARY KEY (table_id, process_type)
 ) {options};
 CREATE INDEX table_schedule_due ON table_schedule (next_run_at);

@@ -210,7 +210,7 @@ impl Catalog for RestCatalog {
                 if self.takes_one_removal.load(Ordering::Relaxed) { Removals::OneByOne } else { Removals::Together };
             let may_split = removals == Removals::Together && change.removal.snapshot_ids.len() > 1;
             let reply =
-                match self.client.send(self.client.post_once(&path, &commit::request(base, change, removals))).await {
+                match self.client.send(self.client.post_once(&path, &commit::request(base, change, removals)?)).await {
                     Ok(reply) => reply,
                     Err(error) => return Ok(Commit::Unknown(failed(error))),
                 };

@@ -1,0 +1,150 @@
+//! Policies, and from what a user calls a policy's target to its row.
+
+use icesweep_proto::v1::effective_settings::Setting;
+use icesweep_proto::v1::{
+    EffectiveSettings, ListPoliciesRequest, ListPoliciesResponse, Policy, SetPolicyRequest, UnsetPolicyRequest,
+};
+use icesweep_settings::{Effective, Properties, check_name, check_overrides, check_policy, names, quote};
+
+use super::Api;
+use super::paging::{self, PageSize};
+use super::table_name::as_path;
+use crate::error::{Error, Result};
+use crate::store::{KnownTable, PATH_CATALOG, Target, names_fit};
+use crate::wakes::Topic;
+
+/// By its spelling alone: `lake.a.b` is a table, and `lake.a` a namespace.
+pub(crate) fn parse_target(text: &str) -> Result<Target> {
+    let text = text.trim();
+    let stem = text.strip_suffix(".*").unwrap_or(text);
+    let (catalog, rest) = stem.split_once('.').unwrap_or((stem, ""));
+    let (namespace, table) = rest.rsplit_once('.').filter(|_| stem == text).unwrap_or((rest, ""));
+    if !names_fit(namespace, table) {
+        return Err(Error::Invalid("a namespace must be at most 128 characters, and a table's name 256".to_owned()));
+    }
+    if stem.contains(['*', '\0']) || catalog.contains('/') || stem.split('.').any(str::is_empty) {
+        return Err(Error::Invalid(format!(
+            "{} is not a policy's target; expected catalog, catalog.namespace.* or catalog.namespace.table",
+            quote(text)
+        )));
+    }
+    Ok(Target::new((catalog, namespace, table)))
+}
+
+pub(super) enum Subject {
+    /// A catalog as it is registered, and a namespace or nothing.
+    Many(String, String),
+    One(Box<KnownTable>),
+}
+
+impl Subject {
+    pub(super) fn target(&self) -> Target {
+        match self {
+            Subject::Many(catalog, namespace) => Target::new((catalog, namespace, "")),
+            Subject::One(table) => Target::new(table.address()),
+        }
+    }
+}
+
+impl Api {
+    pub(super) async fn set(&self, request: SetPolicyRequest) -> Result<Policy> {
+        let defaults = names::AMORO_DEFAULTS.iter().filter(|_| request.amoro_defaults);
+        let mut settings: Properties =
+            defaults.map(|(setting, value)| (setting.name.to_owned(), (*value).to_owned())).collect();
+        settings.extend(check_overrides(&request.settings)?);
+        if settings.is_empty() {
+            return Err(Error::Invalid("a policy needs at least one setting".to_owned()));
+        }
+        let target = self.target(&request.target).await?;
+        check_policy(&settings, target.is_catalog())?;
+        self.edit(&target, |stored| stored.extend(settings)).await
+    }
+
+    pub(super) async fn unset(&self, request: UnsetPolicyRequest) -> Result<Policy> {
+        let names = request.names.iter().map(|name| Ok(check_name(name)?.name)).collect::<Result<Vec<_>>>()?;
+        if names.is_empty() && !request.all {
+            return Err(Error::Invalid("name the settings to unset, or all".to_owned()));
+        }
+        // A policy outlasts its table and its catalog.
+        let target = match parse_target(&request.target) {
+            Ok(spelled) if self.store.has_policy(&spelled).await? => spelled,
+            _ => self.target(&request.target).await?,
+        };
+        self.edit(&target, |stored| stored.retain(|name, _| !request.all && !names.contains(&name.as_str()))).await
+    }
+
+    pub(super) async fn policies(&self, request: ListPoliciesRequest) -> Result<ListPoliciesResponse> {
+        let page = PageSize::new(request.page_size)?;
+        let after = paging::triple(&request.page_token)?.map(|[catalog, namespace, table]| Target {
+            catalog,
+            namespace,
+            table,
+        });
+        let mut rows = self.store.list_policies(after, page.limit()).await?;
+        let next_page_token =
+            page.cut(&mut rows, |(last, _)| serde_json::json!([last.catalog, last.namespace, last.table]).to_string());
+        Ok(ListPoliciesResponse { policies: rows.into_iter().map(|(_, policy)| policy).collect(), next_page_token })
+    }
+
+    pub(super) async fn effective(&self, text: &str) -> Result<EffectiveSettings> {
+        let subject = self.subject(text).await?;
+        let (target, settings) = match &subject {
+            Subject::Many(catalog, namespace) => {
+                (subject.target().to_string(), self.store.settings_at(catalog, namespace).await?)
+            }
+            Subject::One(table) => {
+                // Discovery keeps a table fresh only on a server, and a path never.
+                let is_stale = self.foreground_node().is_some() || table.address().0 == PATH_CATALOG;
+                let table = if is_stale { self.look_again(table).await? } else { KnownTable::clone(table) };
+                (table.name(), self.store.settings_of(&[table], &Properties::new()).await?.pop().unwrap_or_default())
+            }
+        };
+        let describe = |Effective { name, value, source }| Setting { name: name.to_owned(), value, source };
+        Ok(EffectiveSettings { target, settings: settings.effective().into_iter().map(describe).collect() })
+    }
+
+    async fn edit(&self, target: &Target, edit: impl FnOnce(&mut Properties)) -> Result<Policy> {
+        let policy = self.store.edit_policy(target, !self.has_config_file, edit).await?;
+        tracing::info!(target = policy.target, "policy changed");
+        self.wakes.wake(Topic::Work);
+        Ok(policy)
+    }
+
+    async fn target(&self, text: &str) -> Result<Target> {
+        let target = self.subject(text).await?.target();
+        if target.catalog == PATH_CATALOG {
+            return Err(Error::Invalid(
+                "a table needs a catalog to have a policy; use its properties, or --set".to_owned(),
+            ));
+        }
+        Ok(target)
+    }
+
+    async fn subject(&self, text: &str) -> Result<Subject> {
+        if as_path(text.trim()).is_some() {
+            return self.table_or_namespace(text).await;
+        }
+        let spelled = parse_target(text)?;
+        if !spelled.is_catalog() && !text.trim().ends_with(".*") {
+            return self.table_or_namespace(text).await;
+        }
+        let catalog = self.store.catalog(&spelled.catalog).await?.name;
+        let known = self.store.namespace_like(&catalog, &spelled.namespace).await?;
+        Ok(Subject::Many(catalog, known.unwrap_or(spelled.namespace)))
+    }
+
+    /// Where a table and a namespace share a name, the table is meant.
+    pub(super) async fn table_or_namespace(&self, text: &str) -> Result<Subject> {
+        let missing = match self.resolve_table(text).await {
+            Err(missing @ Error::NotFound(_)) => missing,
+            found => return Ok(Subject::One(Box::new(found?))),
+        };
+        let (catalog, rest) = text.trim().split_once('.').unwrap_or_default();
+        let catalog = self.store.catalog(catalog).await?.name;
+        self.store
+            .namespace_like(&catalog, rest)
+            .await?
+            .map(|namespace| Subject::Many(catalog, namespace))
+            .ok_or(missing)
+    }
+}

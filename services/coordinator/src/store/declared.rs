@@ -1,0 +1,62 @@
+//! Makes the database say what a `--config` file says. What was added by hand stays.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use icesweep_proto::v1::Catalog;
+use icesweep_settings::Properties;
+use sea_orm::{ColumnTrait, EntityTrait, Iterable, QueryFilter};
+
+use super::entity::{catalog, policy};
+use super::{Store, Target, catalogs, upsert};
+use crate::error::Result;
+
+#[derive(Debug, Default)]
+pub(crate) struct Declared {
+    pub catalogs: Vec<Catalog>,
+    pub policies: BTreeMap<Target, Properties>,
+}
+
+impl Store {
+    /// All or nothing.
+    pub(crate) async fn apply_declared(&self, declared: &Declared) -> Result<()> {
+        let db = self.begin().await?;
+        let mut changed = BTreeSet::new();
+        let mut stored = catalog::Entity::find().all(&db).await?;
+        for new in &declared.catalogs {
+            let old = stored.extract_if(.., |old| old.name.eq_ignore_ascii_case(&new.name)).next();
+            // Its tables are recorded under the name as it was first spelled.
+            let new = Catalog { name: old.as_ref().map_or(&new.name, |old| &old.name).clone(), ..new.clone() };
+            if old.is_none_or(|old| !old.declared || old.with_secrets() != new) {
+                changed.insert(Target::new((&new.name, "", "")));
+                let row = catalog::Model { confirmed: true, declared: true, ..catalog::Model::of(&new) };
+                upsert::<catalog::Entity>(&db, [row], catalog::Column::iter().skip(1)).await?;
+            }
+        }
+        for left_out in stored.iter().filter(|old| old.declared) {
+            catalogs::remove(&db, &left_out.name).await?;
+        }
+
+        let stored = policy::Entity::find().filter(policy::Column::Declared.eq(true)).all(&db).await?;
+        let mut stored: BTreeMap<Target, policy::Model> = stored.into_iter().map(|row| (row.target(), row)).collect();
+        for (target, settings) in &declared.policies {
+            let row = target.row(settings, true);
+            if stored.remove(target).as_ref() != Some(&row) {
+                upsert::<policy::Entity>(&db, [row], [policy::Column::Settings, policy::Column::Declared]).await?;
+                changed.insert(target.clone());
+            }
+        }
+        for left_out in stored.into_keys() {
+            policy::Entity::delete_by_id(left_out.key()).exec(&db).await?;
+            changed.insert(left_out);
+        }
+        db.commit().await?;
+
+        // One pass over a catalog does for all its namespaces.
+        let widen =
+            |target: Target| if target.table.is_empty() { Target::new((&target.catalog, "", "")) } else { target };
+        for target in changed.into_iter().map(widen).collect::<BTreeSet<_>>() {
+            self.realign(&target).await?;
+        }
+        Ok(())
+    }
+}

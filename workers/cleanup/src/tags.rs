@@ -1,0 +1,119 @@
+//! `auto-create-tags`: names the first snapshot of each hour, day or month after the period that has just ended.
+
+use std::sync::Arc;
+
+use chrono::{Datelike, Months, NaiveDateTime, NaiveTime, TimeDelta, Timelike};
+use icesweep_lake::Table;
+use icesweep_lake::metadata::{Change, RefKind, SnapshotRef};
+use icesweep_settings::zone::{moments, wall_clock};
+use icesweep_settings::{Settings, TimePattern, names};
+
+use crate::commit::{self, Sent};
+use crate::delete::old_versions;
+use crate::journal::Neighbour;
+use crate::plan::{Plan, SavedPlan};
+use crate::{Error, Job, Mode, Result, guards};
+
+pub(crate) async fn run(job: &Job, table: Arc<Table>, neighbours: &[Neighbour]) -> Result<()> {
+    let saved = SavedPlan::load(job, &table).await?;
+    // Most runs have nothing to do, and need no guard for that.
+    if choose(job, &table, saved.as_ref())?.is_none() {
+        return Ok(());
+    }
+    let guarded = guards::check(job, table, neighbours).await?;
+    if let Some(reason) = guarded.reason_not_to_commit() {
+        job.report.skip(reason);
+        return Ok(());
+    }
+    let mut base = guarded.table.clone();
+    for tries in 0..commit::TRIES {
+        let Some((trigger, snapshot_id)) = choose(job, &base, saved.as_ref())? else { return Ok(()) };
+        if job.mode == Mode::DryRun {
+            job.report.note("tag-planned", &trigger.name);
+            job.report.note("snapshot-id", snapshot_id);
+            return Plan { tag: Some((trigger.name, snapshot_id)), ..Plan::default() }.save(job, &base).await;
+        }
+        let max_ref_age_ms = Some(job.settings(&base).signed_millis(&names::TAG_MAX_AGE)?).filter(|age| *age > 0);
+        let tag = SnapshotRef { snapshot_id, kind: RefKind::Tag, max_ref_age_ms, ..SnapshotRef::default() };
+        job.catalog.check_can_commit(&base).await?;
+        let change = Change { tag: Some((trigger.name.clone(), tag)), ..Change::default() };
+        let Sent::Overtaken(head) = commit::send(job, &base, &change, tries).await? else {
+            job.report.note("tag-created", trigger.name);
+            job.report.note("snapshot-id", snapshot_id);
+            job.rest_at(&base, String::new(), trigger.next_ms);
+            return old_versions::delete(job, &guarded, &base).await;
+        };
+        base = head;
+    }
+    Err(Error::TooManyConflicts(commit::TRIES))
+}
+
+/// The trigger and the snapshot to tag. If there is none, the report says why.
+fn choose(job: &Job, table: &Table, saved: Option<&SavedPlan>) -> Result<Option<(Trigger, i64)>> {
+    let settings = job.settings(table);
+    let trigger = Trigger::latest(&settings, job.now_ms)?;
+    let max_delay_ms = Some(settings.signed_millis(&names::TAG_MAX_DELAY)?).filter(|delay| *delay > 0);
+    let first = table.metadata.main_ancestry().into_iter().rfind(|snapshot| snapshot.timestamp_ms >= trigger.at_ms);
+    let name = &trigger.name;
+    let reason = match first {
+        _ if table.metadata.refs.contains_key(name) => format!("{name} exists"),
+        None => {
+            job.report.skip(format!("nothing has been committed since {name} fell due"));
+            job.rest(table, i64::MAX);
+            return Ok(None);
+        }
+        Some(first) if max_delay_ms.is_some_and(|most| first.timestamp_ms.saturating_sub(trigger.at_ms) > most) => {
+            format!("the first commit since {name} fell due came after {}", names::TAG_MAX_DELAY.name)
+        }
+        Some(first) if saved.is_some_and(|saved| saved.tag != Some((name.clone(), first.snapshot_id))) => {
+            format!("{name} is not the tag that was planned")
+        }
+        Some(first) => return Ok(Some((trigger, first.snapshot_id))),
+    };
+    job.report.skip(reason);
+    job.rest_at(table, String::new(), trigger.next_ms);
+    Ok(None)
+}
+
+struct Trigger {
+    at_ms: i64,
+    next_ms: i64,
+    name: String,
+}
+
+impl Trigger {
+    fn latest(settings: &Settings, now_ms: i64) -> Result<Self> {
+        let (period, zone) = (settings.choice(&names::TAG_PERIOD)?, settings.zone(&names::TAG_ZONE)?);
+        let offset_ms = settings.signed_millis(&names::TAG_OFFSET)?;
+        let format = match settings.optional(&names::TAG_FORMAT, Settings::time_pattern)? {
+            Some(format) => format,
+            None => TimePattern::parse(match period {
+                "hourly" => "'tag-'yyyyMMddHH",
+                "daily" => "'tag-'yyyyMMdd",
+                _ => "'tag-'yyyyMM",
+            })
+            .map_err(Error::Refused)?,
+        };
+        let trigger = || {
+            let offset = TimeDelta::try_milliseconds(offset_ms)?;
+            let [previous, start, next] = period_starts(period, wall_clock(zone, now_ms)?.checked_sub_signed(offset)?)?;
+            let moment = |start: NaiveDateTime| Some(moments(zone, start.checked_add_signed(offset)?)?.0);
+            Some(Trigger { at_ms: moment(start)?, next_ms: moment(next)?, name: format.format(previous) })
+        };
+        trigger().ok_or_else(|| Error::Refused(format!("{} is too large", names::TAG_OFFSET.name)))
+    }
+}
+
+/// Of the period before the one that holds `time`, of that one, and of the next.
+fn period_starts(period: &str, time: NaiveDateTime) -> Option<[NaiveDateTime; 3]> {
+    let midnight = time.date().and_time(NaiveTime::MIN);
+    let (start, length) = match period {
+        "hourly" => (midnight.with_hour(time.hour())?, TimeDelta::hours(1)),
+        "daily" => (midnight, TimeDelta::days(1)),
+        _ => {
+            let (start, month) = (midnight.with_day(1)?, Months::new(1));
+            return Some([start.checked_sub_months(month)?, start, start.checked_add_months(month)?]);
+        }
+    };
+    Some([start.checked_sub_signed(length)?, start, start.checked_add_signed(length)?])
+}

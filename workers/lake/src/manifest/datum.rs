@@ -1,0 +1,102 @@
+//! Avro values whose type only the table knows, such as partition values.
+
+use std::fmt;
+
+use serde::de::{self, Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Datum {
+    Null,
+    /// Also a flag, and the bits of a double.
+    Number(i64),
+    /// Also a text.
+    Bytes(Vec<u8>),
+    /// Also a record's fields.
+    List(Vec<Datum>),
+}
+
+impl Datum {
+    /// The value for `key`, in a list of pairs.
+    pub(super) fn into_entry(self, key: i64) -> Option<Datum> {
+        let Datum::List(pairs) = self else { return None };
+        pairs.into_iter().find_map(|pair| match pair {
+            Datum::List(mut pair) if pair.len() == 2 && pair[0] == Datum::Number(key) => pair.pop(),
+            _ => None,
+        })
+    }
+
+    /// One form for each way in which writers store a value: a UUID as text or bytes, a decimal at any width.
+    /// A few different values then look alike.
+    pub(super) fn likeness(&self) -> Datum {
+        let Datum::Bytes(bytes) = self else { return self.clone() };
+        let uuid = uuid::Uuid::try_parse_ascii(bytes).ok();
+        let mut bytes = uuid.as_ref().map_or(bytes.as_slice(), |uuid| uuid.as_bytes());
+        while let [0, 0..0x80, ..] | [0xff, 0x80..=0xff, ..] = bytes {
+            bytes = &bytes[1..];
+        }
+        Datum::Bytes(bytes.to_vec())
+    }
+}
+
+impl<'de> Deserialize<'de> for Datum {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(AnyValue)
+    }
+}
+
+struct AnyValue;
+
+impl<'de> Visitor<'de> for AnyValue {
+    type Value = Datum;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a partition value or a statistic")
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<Datum, E> {
+        Ok(Datum::Null)
+    }
+
+    fn visit_bool<E: de::Error>(self, flag: bool) -> Result<Datum, E> {
+        Ok(Datum::Number(flag.into()))
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<Datum, E> {
+        Ok(Datum::Number(number))
+    }
+
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Datum, E> {
+        Ok(Datum::Number(if number.is_nan() { f64::NAN } else { number }.to_bits() as i64))
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Datum, E> {
+        Ok(Datum::Bytes(text.into()))
+    }
+
+    fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Datum, E> {
+        Ok(Datum::Bytes(bytes.into()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Datum, A::Error> {
+        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Datum::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Datum, A::Error> {
+        let values = std::iter::from_fn(|| fields.next_entry::<IgnoredAny, Datum>().transpose());
+        values.map(|field| field.map(|(_, value)| value)).collect::<Result<_, _>>().map(Datum::List)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_widened_decimal_and_a_uuid_as_text_are_the_same_value() {
+        let like = |bytes: &[u8]| Datum::Bytes(bytes.into()).likeness();
+        assert_eq!(like(&[0, 0, 0x80]), like(&[0, 0x80]));
+        assert_eq!(like(&[0xff, 0xff, 0x80]), like(&[0x80]));
+        assert_ne!(like(&[0, 0x80]), like(&[0x80]));
+        assert_eq!(like(b"01010101-0101-0101-0101-010101010101"), like(&[1; 16]));
+    }
+}

@@ -1,0 +1,155 @@
+//! Copies an Avro file record by record, changing a few fields. It keeps the file's own schema, so every other field
+//! comes through as it was, known or not.
+
+use apache_avro::types::Value;
+use apache_avro::{Schema, from_avro_datum, to_avro_datum};
+use serde_json::{Value as Json, json};
+
+use super::avro::{drop_logical_types, fields_of};
+use super::container::{Container, ContainerWriter};
+
+/// A field that the table's format version has, and that a file from before an upgrade may lack.
+pub(super) struct Addition {
+    /// The id of the record that holds it, unless that is the outermost.
+    pub parent: Option<i64>,
+    pub id: i64,
+    pub name: &'static str,
+    /// `int` or `long`, which start as 0, or `optional`, a long that starts as null.
+    pub kind: &'static str,
+}
+
+pub(super) struct Row<'a> {
+    fields: &'a [Json],
+    values: &'a mut Vec<(String, Value)>,
+}
+
+impl Row<'_> {
+    fn index(&self, id: i64) -> Result<usize, String> {
+        self.fields
+            .iter()
+            .position(|field| field["field-id"] == id)
+            .ok_or_else(|| format!("it has no field with id {id}"))
+    }
+
+    fn value(&self, id: i64) -> Option<&Value> {
+        match &self.values.get(self.index(id).ok()?)?.1 {
+            Value::Union(_, value) => Some(value),
+            value => Some(value),
+        }
+    }
+
+    pub(super) fn number(&self, id: i64) -> Option<i64> {
+        match self.value(id)? {
+            Value::Int(number) => Some((*number).into()),
+            Value::Long(number) => Some(*number),
+            _ => None,
+        }
+    }
+
+    pub(super) fn text(&self, id: i64) -> Option<&str> {
+        if let Value::String(text) = self.value(id)? { Some(text) } else { None }
+    }
+
+    pub(super) fn set_number(&mut self, id: i64, number: i64) -> Result<(), String> {
+        let as_int = i32::try_from(number).map_err(|error| error.to_string());
+        self.set(id, "long", Value::Long(number)).or_else(|_| self.set(id, "int", Value::Int(as_int?)))
+    }
+
+    pub(super) fn set_text(&mut self, id: i64, text: &str) -> Result<(), String> {
+        self.set(id, "string", Value::String(text.to_owned()))
+    }
+
+    fn set(&mut self, id: i64, kind: &str, value: Value) -> Result<(), String> {
+        let index = self.index(id)?;
+        let is_it = |declared: &Json| declared == kind || declared["type"] == kind;
+        let declared = &self.fields[index]["type"];
+        self.values[index].1 = match declared.as_array().and_then(|union| union.iter().position(is_it)) {
+            Some(branch) => Value::Union(branch as u32, Box::new(value)),
+            None if is_it(declared) => value,
+            None => return Err(format!("its field with id {id} has an unexpected type")),
+        };
+        Ok(())
+    }
+
+    pub(super) fn inner(&mut self, id: i64) -> Result<Row<'_>, String> {
+        let index = self.index(id)?;
+        match &mut self.values[index].1 {
+            Value::Record(values) => Ok(Row { fields: fields_of(&self.fields[index]["type"]), values }),
+            _ => Err(format!("its field with id {id} is no record")),
+        }
+    }
+}
+
+/// `each` says whether a record stays. `header` replaces or adds to the file's own.
+pub(super) fn edit(
+    contents: &[u8],
+    additions: &[Addition],
+    header: &[(&str, String)],
+    mut each: impl FnMut(&mut Row<'_>) -> Result<bool, String>,
+) -> Result<Vec<u8>, String> {
+    let mut container = Container::open(contents)?;
+    let mut json: Json = serde_json::from_str(container.schema).map_err(text)?;
+    let old_schema = codec_schema(&json)?;
+    let added: Vec<&Addition> = additions.iter().filter(|addition| addition.add_to(&mut json).is_some()).collect();
+    let new_schema = codec_schema(&json)?;
+
+    container.header.retain(|(key, _)| !header.iter().any(|(name, _)| name.as_bytes() == *key));
+    let given = header.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes()));
+    let mut writer =
+        ContainerWriter::new(&json.to_string(), &container.header.iter().copied().chain(given).collect::<Vec<_>>());
+    while let Some((count, block)) = container.next_block()? {
+        let mut rest = &block[..];
+        for _ in 0..count {
+            let Value::Record(mut values) = from_avro_datum(&old_schema, &mut rest, None).map_err(text)? else {
+                return Err("it holds no records".to_owned());
+            };
+            let mut row = Row { fields: fields_of(&json), values: &mut values };
+            for addition in &added {
+                let value = (addition.name.to_owned(), addition.first_value());
+                match addition.parent {
+                    Some(parent) => row.inner(parent)?.values.push(value),
+                    None => row.values.push(value),
+                }
+            }
+            if each(&mut row)? {
+                writer.push(&to_avro_datum(&new_schema, Value::Record(values)).map_err(text)?).map_err(text)?;
+            }
+        }
+    }
+    writer.finish().map_err(text)
+}
+
+impl Addition {
+    /// `None` if the schema has it already.
+    fn add_to(&self, schema: &mut Json) -> Option<()> {
+        let mut fields = schema["fields"].as_array_mut()?;
+        if let Some(parent) = self.parent {
+            fields = fields.iter_mut().find(|field| field["field-id"] == parent)?["type"]["fields"].as_array_mut()?;
+        }
+        let field = match self.kind {
+            "optional" => json!({"name": self.name, "type": ["null", "long"], "default": null, "field-id": self.id}),
+            kind => json!({"name": self.name, "type": kind, "field-id": self.id}),
+        };
+        let is_new = fields.iter().all(|field| field["field-id"] != self.id);
+        is_new.then(|| fields.push(field))
+    }
+
+    fn first_value(&self) -> Value {
+        match self.kind {
+            "int" => Value::Int(0),
+            "long" => Value::Long(0),
+            _ => Value::Union(0, Box::new(Value::Null)),
+        }
+    }
+}
+
+/// Without logical types, no value is converted on its way through.
+fn codec_schema(json: &Json) -> Result<Schema, String> {
+    let mut json = json.clone();
+    drop_logical_types(&mut json);
+    Schema::parse(&json).map_err(text)
+}
+
+fn text(problem: impl ToString) -> String {
+    problem.to_string()
+}

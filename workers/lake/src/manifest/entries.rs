@@ -1,0 +1,208 @@
+//! A manifest's entries, with what it takes to tell which rows a file holds or deletes.
+
+use std::hash::{Hash, Hasher};
+
+use chrono::{DateTime, Months, TimeDelta};
+
+use super::avro::{self, How, Record, Wanted};
+use super::{Content, Datum, ManifestRef, NO_PATH, content_of, inherited_sequence, is_live, leaf};
+use crate::metadata::{Column, Spec};
+use crate::{Error, Place, Result, Table, blocking};
+
+/// The column of a position delete file that names data files.
+const DELETED_PATH: i64 = 2_147_483_546;
+
+#[derive(Debug, Clone)]
+pub struct FileEntry {
+    pub place: Place,
+    /// Of a deletion vector, its own size and not its Puffin file's.
+    pub size: u64,
+    pub content: Content,
+    pub rows: i64,
+    pub sequence: i64,
+    pub partition: Partition,
+    /// Of the column that was asked for. For position deletes, of the paths that they name.
+    pub bounds: Bounds,
+    /// The one data file that its deletes are for, where it says so.
+    pub referenced: Option<String>,
+    /// Set for a deletion vector.
+    pub offset: Option<i64>,
+    pub(super) is_parquet: bool,
+    /// Its place among all the entries of its manifest.
+    pub(super) position: usize,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Bounds {
+    pub lower: Option<Vec<u8>>,
+    pub upper: Option<Vec<u8>>,
+    pub nulls: Option<i64>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Partition {
+    pub spec_id: i64,
+    /// By field id.
+    values: Vec<(i64, Datum)>,
+}
+
+impl Partition {
+    pub fn value(&self, field_id: i64) -> Option<&Datum> {
+        self.values.iter().find(|(id, _)| *id == field_id).map(|(_, value)| value)
+    }
+
+    /// The same for equal partitions, whoever wrote them. Very rarely also for others.
+    pub fn key(&self) -> u64 {
+        let mut hasher = std::hash::DefaultHasher::new();
+        self.spec_id.hash(&mut hasher);
+        self.values
+            .iter()
+            .filter(|(_, value)| *value != Datum::Null)
+            .for_each(|(_, value)| value.likeness().hash(&mut hasher));
+        hasher.finish()
+    }
+
+    /// As in a path: `day=2026-01-31/region=eu`.
+    pub fn label(&self, spec: &Spec, columns: &[Column]) -> String {
+        let parts = spec.fields.iter().filter(|field| field.transform != "void").map(|field| {
+            let source = columns.iter().find(|column| Some(column.id) == field.source_id);
+            let kind = source.filter(|_| field.transform == "identity").map_or(&field.transform, |column| &column.kind);
+            let text = match self.value(field.id) {
+                Some(Datum::Number(number)) => number_label(kind, *number).unwrap_or_else(|| number.to_string()),
+                Some(Datum::Bytes(bytes)) => String::from_utf8_lossy(bytes).into_owned(),
+                _ => "null".to_owned(),
+            };
+            format!("{}={text}", field.name)
+        });
+        parts.collect::<Vec<_>>().join("/")
+    }
+}
+
+fn number_label(kind: &str, number: i64) -> Option<String> {
+    let after = |span: Option<TimeDelta>| DateTime::UNIX_EPOCH.checked_add_signed(span?);
+    let (time, format) = match kind {
+        "year" => return Some(number.checked_add(1970)?.to_string()),
+        "float" | "double" => return Some(f64::from_bits(number as u64).to_string()),
+        "month" => (DateTime::UNIX_EPOCH.checked_add_months(Months::new(number.try_into().ok()?)), "%Y-%m"),
+        "day" | "date" => (after(TimeDelta::try_days(number)), "%Y-%m-%d"),
+        "hour" => (after(TimeDelta::try_hours(number)), "%Y-%m-%d-%H"),
+        "timestamp" | "timestamptz" => (DateTime::from_timestamp_micros(number), "%Y-%m-%dT%H:%M:%S%.f"),
+        _ => return None,
+    };
+    Some(time?.naive_utc().format(format).to_string())
+}
+
+impl Table {
+    /// The live entries, with the bounds of the column `column_id` for data files.
+    pub async fn read_entries(&self, manifest: ManifestRef, column_id: Option<i64>) -> Result<Vec<FileEntry>> {
+        let contents = self.storage.read(&manifest.place).await?;
+        let locator = self.locator.clone();
+        blocking(move || {
+            let (mut entries, mut deleted) = (Vec::new(), 0);
+            avro::read(&contents, |row: Row| {
+                if !is_live(row.status)? {
+                    deleted += 1;
+                    return Ok(());
+                }
+                let content = content_of(row.content)?;
+                let column_id = if content == Content::Data { column_id } else { Some(DELETED_PATH) };
+                let [nulls, lower, upper] = row.statistics.map(|pairs| pairs?.into_entry(column_id?));
+                let bytes = |bound| if let Some(Datum::Bytes(bytes)) = bound { Some(bytes) } else { None };
+                let nulls = if let Some(Datum::Number(count)) = nulls { Some(count) } else { None };
+                let sequence = row.sequence.or(inherited_sequence(row.status, manifest.sequence));
+                entries.push(FileEntry {
+                    place: locator.locate(&row.path.ok_or(NO_PATH)?).map_err(|error| error.to_string())?,
+                    size: row.vector_size.filter(|_| row.offset.is_some()).unwrap_or(row.size).try_into().unwrap_or(0),
+                    content,
+                    rows: row.rows,
+                    sequence: sequence.ok_or("an existing entry has no sequence number")?,
+                    partition: Partition {
+                        spec_id: manifest.spec_id.ok_or("its list gives it no spec")?,
+                        values: row.partition,
+                    },
+                    bounds: Bounds { lower: bytes(lower), upper: bytes(upper), nulls },
+                    referenced: row.referenced,
+                    offset: row.offset,
+                    is_parquet: row.is_parquet,
+                    position: entries.len() + deleted,
+                });
+                Ok(())
+            })
+            .and_then(|()| manifest.check(entries.len() as i64, deleted as i64, contents.len() as i64))
+            .map_err(|problem| Error::corrupt(&manifest.place, problem))?;
+            Ok(entries)
+        })
+        .await
+    }
+}
+
+#[derive(Default)]
+struct Row {
+    status: Option<i64>,
+    sequence: Option<i64>,
+    content: i64,
+    path: Option<String>,
+    is_parquet: bool,
+    partition: Vec<(i64, Datum)>,
+    rows: i64,
+    size: i64,
+    /// Null counts, lower bounds and upper bounds.
+    statistics: [Option<Datum>; 3],
+    referenced: Option<String>,
+    offset: Option<i64>,
+    vector_size: Option<i64>,
+}
+
+impl Record for Row {
+    const WANTED: &'static [Wanted] = &[
+        leaf(0, "status"),
+        leaf(3, "sequence_number"),
+        Wanted {
+            id: 2,
+            name: "data_file",
+            how: How::Inside(&[
+                leaf(134, "content"),
+                leaf(100, "file_path"),
+                leaf(101, "file_format"),
+                Wanted { id: 102, name: "partition", how: How::EachField },
+                leaf(103, "record_count"),
+                leaf(104, "file_size_in_bytes"),
+                Wanted { id: 110, name: "null_value_counts", how: How::Whole },
+                Wanted { id: 125, name: "lower_bounds", how: How::Whole },
+                Wanted { id: 128, name: "upper_bounds", how: How::Whole },
+                leaf(143, "referenced_data_file"),
+                leaf(144, "content_offset"),
+                leaf(145, "content_size_in_bytes"),
+            ]),
+        },
+    ];
+
+    fn number(&mut self, field_id: i64, value: i64) {
+        match field_id {
+            0 => self.status = Some(value),
+            3 => self.sequence = Some(value),
+            134 => self.content = value,
+            103 => self.rows = value,
+            104 => self.size = value,
+            144 => self.offset = Some(value),
+            145 => self.vector_size = Some(value),
+            _ => {}
+        }
+    }
+
+    fn text(&mut self, field_id: i64, value: &str) {
+        match field_id {
+            100 => self.path = Some(value.to_owned()),
+            101 => self.is_parquet = value.eq_ignore_ascii_case("parquet"),
+            143 => self.referenced = Some(value.to_owned()),
+            _ => {}
+        }
+    }
+
+    fn whole(&mut self, field_id: i64, value: Datum) {
+        match [110, 125, 128].iter().position(|id| *id == field_id) {
+            Some(index) => self.statistics[index] = Some(value),
+            None => self.partition.push((field_id, value)),
+        }
+    }
+}

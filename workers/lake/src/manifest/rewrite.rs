@@ -1,0 +1,266 @@
+//! Writes the snapshot that follows the current one and lacks some of its files. Only their manifests are rewritten.
+
+use std::collections::{HashMap, HashSet};
+
+use super::edit::{Addition, Row, edit};
+use super::{Content, DELETED, EXISTING, FileEntry, Totals, inherited_sequence, is_live};
+use crate::metadata::{NewSnapshot, Snapshot};
+use crate::{Error, Place, Result, Table, blocking};
+
+/// Field ids of a manifest's entries.
+mod entry {
+    pub const STATUS: i64 = 0;
+    pub const SNAPSHOT_ID: i64 = 1;
+    pub const FILE: i64 = 2;
+    pub const SEQUENCE: i64 = 3;
+    pub const FILE_SEQUENCE: i64 = 4;
+    pub const ROWS: i64 = 103;
+    pub const CONTENT: i64 = 134;
+    pub const FIRST_ROW_ID: i64 = 142;
+}
+
+/// Field ids of a manifest list's rows.
+mod list {
+    pub const PATH: i64 = 500;
+    pub const LENGTH: i64 = 501;
+    pub const SNAPSHOT_ID: i64 = 503;
+    /// Added, existing and deleted.
+    pub const FILES: [i64; 3] = [504, 505, 506];
+    pub const ROWS: [i64; 3] = [512, 513, 514];
+    pub const SEQUENCE: i64 = 515;
+    pub const MIN_SEQUENCE: i64 = 516;
+    pub const CONTENT: i64 = 517;
+    pub const FIRST_ROW_ID: i64 = 520;
+}
+
+/// The first three came with v2, the last with v3.
+const ENTRY_ADDITIONS: [Addition; 4] = [
+    Addition { parent: None, id: entry::SEQUENCE, name: "sequence_number", kind: "optional" },
+    Addition { parent: None, id: entry::FILE_SEQUENCE, name: "file_sequence_number", kind: "optional" },
+    Addition { parent: Some(entry::FILE), id: entry::CONTENT, name: "content", kind: "int" },
+    Addition { parent: Some(entry::FILE), id: entry::FIRST_ROW_ID, name: "first_row_id", kind: "optional" },
+];
+const LIST_ADDITIONS: [Addition; 4] = [
+    Addition { parent: None, id: list::CONTENT, name: "content", kind: "int" },
+    Addition { parent: None, id: list::SEQUENCE, name: "sequence_number", kind: "long" },
+    Addition { parent: None, id: list::MIN_SEQUENCE, name: "min_sequence_number", kind: "long" },
+    Addition { parent: None, id: list::FIRST_ROW_ID, name: "first_row_id", kind: "optional" },
+];
+
+/// What to take out of the current snapshot.
+pub struct Dropping<'a> {
+    /// Each with the manifest that it was read from.
+    pub files: Vec<(&'a Place, &'a FileEntry)>,
+    /// Of all the snapshot's files.
+    pub totals: Totals,
+    /// The summary's `snapshot.producer`.
+    pub producer: &'a str,
+}
+
+#[derive(Clone, Copy)]
+struct Stamp {
+    version: u32,
+    snapshot_id: i64,
+    sequence: i64,
+}
+
+/// What a manifest's entries take from its row in the list.
+#[derive(Clone, Copy)]
+struct Heritage {
+    snapshot_id: Option<i64>,
+    sequence: i64,
+    first_row_id: Option<i64>,
+    holds_deletes: bool,
+}
+
+/// What the list must say of a rewritten manifest.
+#[derive(Default)]
+struct Rewritten {
+    path: String,
+    length: usize,
+    files: [i64; 3],
+    rows: [i64; 3],
+    min_sequence: Option<i64>,
+}
+
+impl Table {
+    /// Nothing names the files that it writes until the snapshot is committed. If it never is, they are orphans.
+    pub async fn draft_without(&self, parent: &Snapshot, dropping: &Dropping<'_>, now_ms: i64) -> Result<NewSnapshot> {
+        let layout = self.layout()?;
+        let (version, sequence) = (self.metadata.format_version, layout.last_sequence_number.saturating_add(1));
+        let stamp = Stamp { version, snapshot_id: rand::random_range(1..i64::MAX), sequence };
+        let (folder, commit) = (self.metadata_folder_spelling(), uuid::Uuid::new_v4());
+        let old_list = self.locate(parent.manifest_list.as_deref().unwrap_or_default())?;
+        let list = self.storage.read(&old_list).await?;
+
+        let mut positions: HashMap<&Place, HashSet<usize>> = HashMap::new();
+        dropping
+            .files
+            .iter()
+            .for_each(|(manifest, file)| _ = positions.entry(manifest).or_default().insert(file.position));
+        let mut rewritten = HashMap::new();
+        for (old_path, heritage) in heritages(&list).map_err(|problem| Error::corrupt(&old_list, problem))? {
+            let place = self.locate(&old_path)?;
+            let Some(dropped) = positions.get(&place).cloned() else { continue };
+            let contents = self.storage.read(&place).await?;
+            let outcome = blocking(move || rewrite_manifest(&contents, heritage, &dropped, stamp)).await;
+            let (contents, counts) = outcome.map_err(|problem| Error::corrupt(&place, problem))?;
+            let (path, length) = (format!("{folder}/{}-m0.avro", uuid::Uuid::new_v4()), contents.len());
+            self.storage.write_unique(&self.locate(&path)?, contents).await?;
+            rewritten.insert(old_path, Rewritten { path, length, ..counts });
+        }
+
+        let first_row_id = (version >= 3).then_some(layout.next_row_id);
+        let outcome = rewrite_list(&list, &rewritten, stamp, parent.snapshot_id, first_row_id);
+        let (contents, added_rows) = outcome.map_err(|problem| Error::corrupt(&old_list, problem))?;
+        let manifest_list = format!("{folder}/snap-{}-1-{commit}.avro", stamp.snapshot_id);
+        self.storage.write_unique(&self.locate(&manifest_list)?, contents).await?;
+        Ok(NewSnapshot {
+            snapshot_id: stamp.snapshot_id,
+            parent_snapshot_id: parent.snapshot_id,
+            sequence_number: (version >= 2).then_some(sequence),
+            timestamp_ms: now_ms.max(self.metadata.last_updated_ms.max(parent.timestamp_ms).saturating_add(1)),
+            manifest_list,
+            summary: dropping.summary(),
+            schema_id: layout.current_schema_id,
+            first_row_id,
+            added_rows: first_row_id.map(|_| added_rows),
+        })
+    }
+}
+
+impl Dropping<'_> {
+    fn summary(&self) -> icesweep_settings::Properties {
+        let mut removed = Totals::default();
+        self.files.iter().for_each(|(_, file)| removed.count(file));
+        let partitions: HashSet<u64> = self.files.iter().map(|(_, file)| file.partition.key()).collect();
+        let changes_rows = self.files.iter().any(|(_, file)| file.content == Content::Data);
+        let mut summary = self.totals.after(&removed);
+        let more = [
+            ("operation", if changes_rows { "delete" } else { "replace" }),
+            ("changed-partition-count", &partitions.len().to_string()),
+            ("snapshot.producer", self.producer),
+            ("engine-name", "icesweep"),
+        ];
+        summary.extend(more.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        summary
+    }
+}
+
+fn additions(all: &[Addition; 4], version: u32) -> &[Addition] {
+    &all[..[0, 3, 4][version.clamp(1, 3) as usize - 1]]
+}
+
+fn path_of(row: &Row<'_>) -> Result<String, String> {
+    Ok(row.text(list::PATH).ok_or("an entry has no manifest path")?.to_owned())
+}
+
+fn heritages(contents: &[u8]) -> Result<Vec<(String, Heritage)>, String> {
+    let mut found = Vec::new();
+    edit(contents, &[], &[], |row| {
+        let heritage = Heritage {
+            snapshot_id: row.number(list::SNAPSHOT_ID),
+            sequence: row.number(list::SEQUENCE).unwrap_or(0),
+            first_row_id: row.number(list::FIRST_ROW_ID),
+            holds_deletes: row.number(list::CONTENT) == Some(1),
+        };
+        found.push((path_of(row)?, heritage));
+        Ok(false)
+    })?;
+    Ok(found)
+}
+
+/// Whatever an entry inherited from the old manifest is written out, since the new one would hand down other values.
+fn rewrite_manifest(
+    contents: &[u8],
+    heritage: Heritage,
+    dropped: &HashSet<usize>,
+    stamp: Stamp,
+) -> Result<(Vec<u8>, Rewritten), String> {
+    let mut header = vec![("format-version", stamp.version.to_string())];
+    header.extend(
+        (stamp.version >= 2).then(|| ("content", if heritage.holds_deletes { "deletes" } else { "data" }.to_owned())),
+    );
+    let (mut counts, mut positions, mut next_row_id) = (Rewritten::default(), 0.., heritage.first_row_id);
+    let contents = edit(contents, additions(&ENTRY_ADDITIONS, stamp.version), &header, |row| {
+        let (status, is_dropped) =
+            (row.number(entry::STATUS), positions.next().is_some_and(|at| dropped.contains(&at)));
+        if !is_live(status)? {
+            return Ok(false);
+        }
+        let added_by = row.number(entry::SNAPSHOT_ID).or(heritage.snapshot_id).ok_or("an entry has no snapshot id")?;
+        row.set_number(entry::STATUS, if is_dropped { DELETED } else { EXISTING })?;
+        row.set_number(entry::SNAPSHOT_ID, if is_dropped { stamp.snapshot_id } else { added_by })?;
+        if let Some(sequence) = inherited_sequence(status, heritage.sequence).filter(|_| stamp.version >= 2) {
+            for field in [entry::SEQUENCE, entry::FILE_SEQUENCE] {
+                row.set_number(field, row.number(field).unwrap_or(sequence))?;
+            }
+        }
+        if !is_dropped {
+            counts.min_sequence = counts.min_sequence.into_iter().chain(row.number(entry::SEQUENCE)).min();
+        }
+        let mut file = row.inner(entry::FILE)?;
+        let rows = file.number(entry::ROWS).unwrap_or(0);
+        if let Some(row_id) = next_row_id.filter(|_| file.number(entry::FIRST_ROW_ID).is_none()) {
+            file.set_number(entry::FIRST_ROW_ID, row_id)?;
+            next_row_id = Some(row_id.saturating_add(rows));
+        }
+        let column = if is_dropped { 2 } else { 1 };
+        counts.files[column] += 1;
+        counts.rows[column] = counts.rows[column].saturating_add(rows);
+        Ok(true)
+    })?;
+    Ok((contents, counts))
+}
+
+/// Returns the new list, and how many row ids it took. A manifest keeps its partition bounds, which still hold.
+fn rewrite_list(
+    contents: &[u8],
+    rewritten: &HashMap<String, Rewritten>,
+    stamp: Stamp,
+    parent_id: i64,
+    first_row_id: Option<i64>,
+) -> Result<(Vec<u8>, i64), String> {
+    let header = [
+        ("snapshot-id", Some(stamp.snapshot_id)),
+        ("parent-snapshot-id", Some(parent_id)),
+        ("format-version", Some(stamp.version.into())),
+        ("sequence-number", (stamp.version >= 2).then_some(stamp.sequence)),
+        ("first-row-id", first_row_id),
+    ];
+    let header: Vec<_> = header.into_iter().filter_map(|(name, value)| Some((name, value?.to_string()))).collect();
+    let mut taken: i64 = 0;
+    let contents = edit(contents, additions(&LIST_ADDITIONS, stamp.version), &header, |row| {
+        let new = rewritten.get(&path_of(row)?);
+        match new {
+            Some(new) => describe(row, new, stamp)?,
+            None if list::FILES[..2].iter().all(|field| row.number(*field) == Some(0)) => return Ok(false),
+            None => {}
+        }
+        let needs_row_ids =
+            row.number(list::CONTENT) == Some(0) && (new.is_some() || row.number(list::FIRST_ROW_ID).is_none());
+        if let Some(first) = first_row_id.filter(|_| needs_row_ids) {
+            row.set_number(list::FIRST_ROW_ID, first.saturating_add(taken))?;
+            for field in &list::ROWS[..2] {
+                taken = taken.saturating_add(row.number(*field).ok_or("an entry has no row counts")?);
+            }
+        }
+        Ok(true)
+    })?;
+    Ok((contents, taken))
+}
+
+fn describe(row: &mut Row<'_>, new: &Rewritten, stamp: Stamp) -> Result<(), String> {
+    row.set_text(list::PATH, &new.path)?;
+    row.set_number(list::LENGTH, new.length as i64)?;
+    row.set_number(list::SNAPSHOT_ID, stamp.snapshot_id)?;
+    for (field, count) in list::FILES.into_iter().zip(new.files).chain(list::ROWS.into_iter().zip(new.rows)) {
+        // A v1 list need not have the counts.
+        row.set_number(field, count).or_else(|problem| if stamp.version == 1 { Ok(()) } else { Err(problem) })?;
+    }
+    if stamp.version >= 2 {
+        row.set_number(list::SEQUENCE, stamp.sequence)?;
+        row.set_number(list::MIN_SEQUENCE, new.min_sequence.unwrap_or(stamp.sequence))?;
+    }
+    Ok(())
+}
