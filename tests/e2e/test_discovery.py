@@ -1,5 +1,8 @@
 """Which tables a discovery finds, and what it concludes from those that it does not."""
 
+import json
+import uuid
+
 import pytest
 
 from harness.effects import error_line, untouched
@@ -7,6 +10,7 @@ from harness.http_proxy import Response, reset
 from harness.rest_java import IcebergJvm, is_load, json_response, rest_error
 from harness.served_lake import table_names
 from harness.tables import EXPIRE_ALL, SCHEMA, backdate, local, read_snapshots
+from harness.tamper import read_metadata
 from harness.tidy import expire
 
 SWEEP = "clean-orphan-files"
@@ -31,6 +35,14 @@ def history(cli, table):
 
 def sync_error(cli):
     return cli.json("catalog", "list")["catalogs"][0]["syncError"]
+
+
+def copy_with_new_identity(pointer, name):
+    """The metadata file of another empty table, much sooner than PyIceberg would make it."""
+    file = local(pointer).with_name(f"{name}.metadata.json")
+    identity = {"table-uuid": str(uuid.uuid4()), "location": f"file://{file.parents[2]}/{name}"}
+    file.write_text(json.dumps(read_metadata(local(pointer)) | identity))
+    return f"file://{file}"
 
 
 @pytest.mark.parametrize(
@@ -74,6 +86,21 @@ def test_an_excluded_table_still_guards_the_files_that_it_writes_into_anothers_f
 
     assert "db.private" in error_line(cli("run", SWEEP, "lake.db.t", status=1))
     assert read_snapshots(guest) == before
+
+
+def test_a_sql_catalog_of_several_pages_is_found_whole(lake, cli):
+    pointer = lake.catalog.create_table("db.t", SCHEMA).metadata_location
+    names = [(f"db{number % 3}", f"t{number}") for number in range(1_100)]
+    with lake.catalog.engine.begin() as connection:
+        columns = "catalog_name, table_namespace, table_name, metadata_location"
+        insert = f"INSERT INTO iceberg_tables ({columns}) VALUES ('lake', ?, ?, ?)"
+        connection.exec_driver_sql(insert, [(*name, copy_with_new_identity(pointer, name[1])) for name in names])
+
+    lake.register(cli)
+
+    tables = cli.json("table", "list")["tables"]
+    assert sorted(table["name"] for table in tables) == sorted(f"lake.{db}.{t}" for db, t in [("db", "t"), *names])
+    assert {table["problem"] for table in tables} == {""}
 
 
 def test_a_renamed_table_keeps_its_history_and_its_saved_plan(rest, cli):
