@@ -89,13 +89,22 @@ class Spark:
     def call(self, procedure: str, *arguments: object) -> list[Any]:
         return self.sql(f"CALL lake.system.{procedure}({', '.join(map(repr, ('db.t', *arguments)))})")
 
-    def create(self, version: int = 2, properties: Mapping[str, object] = {}, partitioned: bool = True) -> None:
+    def create(
+        self,
+        version: int = 2,
+        properties: Mapping[str, object] = {},
+        partitioned: bool = True,
+        columns: str = "id bigint, part string",
+        by: str = "part",
+    ) -> None:
         pairs = ", ".join(f"'{key}'='{value}'" for key, value in {"format-version": version, **properties}.items())
-        partitioning = "PARTITIONED BY (part)" if partitioned else ""
+        partitioning = f"PARTITIONED BY ({by})" if partitioned else ""
         self.sql("CREATE NAMESPACE IF NOT EXISTS lake.db")
-        self.sql(
-            f"CREATE TABLE lake.db.t (id bigint, part string) USING iceberg {partitioning} TBLPROPERTIES ({pairs})"
-        )
+        self.sql(f"CREATE TABLE lake.db.t ({columns}) USING iceberg {partitioning} TBLPROPERTIES ({pairs})")
+
+    def alter(self, *changes: str) -> None:
+        for change in changes:
+            self.sql(f"ALTER TABLE lake.db.t {change}")
 
     def insert(self, ids: Iterable[int], part: str = "a", how: str = "INTO lake.db.t") -> None:
         values = ", ".join(f"({id_}, '{part}')" for id_ in ids)
