@@ -5,6 +5,7 @@ from datetime import datetime
 import pytest
 
 from harness.effects import error_line, plant_orphan, untouched
+from harness.fleet import Clock, set_policy, tables
 from harness.product import serve
 from harness.tables import EXPIRE_ALL, SCHEMA, gate_on, local, read_snapshots
 from harness.waiting import wait_for
@@ -20,18 +21,11 @@ def start(tmp_path):
     return lambda *flags: serve(tmp_path / "data-dir", tmp_path / "serve.log", *flags)
 
 
-def tables(cli):
-    return {table["name"]: table for table in cli.json("table", "list")["tables"]}
-
-
-def wait_for_runs(cli, table, count=2):
-    """Waits for `count` more successes. By then, every other schedule with the same interval has been due too."""
-
+def wait_for_runs(cli, table, count=1):
     def successes():
         return len(cli.processes("--table", table, "--status", "success"))
 
-    goal = successes() + count
-    wait_for(f"{count} more runs on {table}", lambda: successes() >= goal, interval=0.2)
+    wait_for(f"{count} runs on {table}", lambda: successes() >= count, interval=0.2)
 
 
 def test_new_tables_are_discovered_and_only_their_enabled_actions_run(lake, cli, start):
@@ -44,8 +38,10 @@ def test_new_tables_are_discovered_and_only_their_enabled_actions_run(lake, cli,
             table.transaction().set_properties(EXPIRE_ALL).commit_transaction()
         wait_for("discovery", lambda: len(tables(cli)) == len(made))
         wait_for_runs(cli, "lake.db.swept")
-        wait_for_runs(cli, "lake.db.expired")
-        ran = {(process["table"], process["processType"], process["scheduled"]) for process in cli.processes()}
+        wait_for("the expiry", lambda: len(made["expired"].refresh().snapshots()) == 1)
+        Clock(lake, cli).wait()
+        processes = cli.processes("--catalog", "lake")
+        ran = {(process["table"], process["processType"], process["scheduled"]) for process in processes}
 
     assert ran == {("lake.db.swept", SWEEP.upper(), True), ("lake.db.expired", EXPIRE.upper(), True)}
     assert [name for name, orphan in orphans.items() if not orphan.exists()] == ["swept"]
@@ -93,8 +89,8 @@ def test_schedules_are_spread_out_and_survive_a_restart(lake, cli, start):
 
 
 def test_runs_do_not_pile_up_behind_a_job_that_waits(lake, cli, start):
-    table = lake.create("t", SWEEPS | EXPIRIES)
-    lake.create("clock", SWEEPS)
+    table = lake.create("t", SWEEPS)
+    clock = Clock(lake, cli)
     lake.register(cli)
 
     def active():
@@ -103,10 +99,11 @@ def test_runs_do_not_pile_up_behind_a_job_that_waits(lake, cli, start):
 
     with gate_on(table) as gate, start("--concurrency", 2):
         gate.wait_for_reader()
-        wait_for_runs(cli, "lake.db.clock", 3)
+        set_policy(cli, "lake.db.t", EXPIRIES)
+        clock.wait(3)
         assert active() == [(SWEEP.upper(), "RUNNING"), (EXPIRE.upper(), "PENDING")]
         gate.open()
-        wait_for_runs(cli, "lake.db.t", 3)
+        wait_for_runs(cli, "lake.db.t", 2)
 
 
 @pytest.mark.parametrize("name", ["clean-orphan-file.enabled", "clean-orphan-files.interval"])
@@ -200,8 +197,12 @@ def test_a_failed_partial_or_empty_discovery_drops_nothing(fault, lake, cli):
         assert str(broken) in error_line(cli("catalog", "sync", "wh", status=1))
         assert str(broken) in cli.json("catalog", "list")["catalogs"][0]["syncError"]
         repair()
-    assert (tables(cli), cli.processes()) == (known, history)
+    after = tables(cli)
+    assert ("could not list" in after["wh.db.t"]["problem"]) == (fault == "partial")
+    after["wh.db.t"]["problem"] = ""
+    assert (after, cli.processes()) == (known, history)
     assert cli.json("catalog", "sync", "wh")["syncError"] == ""
+    assert tables(cli) == known
 
 
 def test_a_discovery_keeps_an_unreadable_table_and_forgets_a_dropped_one_but_not_its_history(lake, cli):
@@ -209,6 +210,8 @@ def test_a_discovery_keeps_an_unreadable_table_and_forgets_a_dropped_one_but_not
     lake.create("dropped", EXPIRIES)
     lake.register(cli)
     process_id = cli.run(SWEEP, "lake.db.dropped")["processId"]
+    # Discovery reads a table again only once its pointer has moved.
+    unreadable.transaction().set_properties(owner="me").commit_transaction()
     local(unreadable.metadata_location).write_text("{")
     lake.catalog.drop_table("db.dropped")
 
