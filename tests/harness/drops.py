@@ -66,6 +66,10 @@ def entries_of(manifest: Json) -> list[Entry]:
     for record in read_avro(local(manifest["manifest_path"])):
         file = {"content": DATA} | {key: value for key, value in record["data_file"].items() if value is not None}
         file.pop("block_size_in_bytes", None)  # Only format v1 has it.
+        # As text, NaN equals itself and -0.0 is not 0.0.
+        file["partition"] = {
+            name: value.hex() if isinstance(value, float) else value for name, value in file["partition"].items()
+        }
         first_row_id = file.pop("first_row_id", None)
         if next_row_id is not None and first_row_id is None and record["status"] != DELETED:
             first_row_id, next_row_id = next_row_id, next_row_id + file["record_count"]
