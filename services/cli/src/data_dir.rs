@@ -38,6 +38,10 @@ impl DataDir {
         format!("sqlite://{path}")
     }
 
+    pub fn cache(&self) -> PathBuf {
+        self.0.join("cache")
+    }
+
     /// The address of the `serve` that holds this directory, if one does.
     pub async fn served_at(&self) -> Result<Option<String>> {
         for _ in 0..600 {

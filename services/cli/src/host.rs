@@ -29,7 +29,7 @@ pub struct Host {
 pub async fn serve(data_dir: DataDir, options: Serve) -> Result<()> {
     let stop = stop_signal()?;
     let mut lock = data_dir.lock_for_serving().await?;
-    let host = Host::start(data_dir, Role::Server, options.coordinator, &options.worker).await?;
+    let host = Host::start(data_dir, Role::Server, options.coordinator, options.worker).await?;
     lock.publish(host.coordinator.address())?;
     stop.run_until_cancelled(host.keep_burying()).await;
     host.stop().await
@@ -39,8 +39,7 @@ impl Host {
     /// Runs only what `command` asks for. An interrupt cancels that.
     pub async fn for_one_command(data_dir: DataDir, command: impl AsyncFnOnce(&Client) -> Result<()>) -> Result<()> {
         let stop = stop_signal()?;
-        let worker = icesweep_worker::Options { concurrency: 4 };
-        let host = Host::start(data_dir, Role::Foreground, Options::foreground(), &worker).await?;
+        let host = Host::start(data_dir, Role::Foreground, Options::foreground(), Default::default()).await?;
         let client = Client::foreground(host.coordinator.address())?;
         let outcome = tokio::select! {
             outcome = command(&client) => outcome,
@@ -50,7 +49,13 @@ impl Host {
         outcome.and(host.stop().await)
     }
 
-    async fn start(data_dir: DataDir, role: Role, options: Options, worker: &icesweep_worker::Options) -> Result<Self> {
+    async fn start(
+        data_dir: DataDir,
+        role: Role,
+        options: Options,
+        mut worker: icesweep_worker::Options,
+    ) -> Result<Self> {
+        worker.cache_dir.get_or_insert_with(|| data_dir.cache());
         let node_id = icesweep_runtime::new_node_id();
         let sign_of_life = data_dir.announce(&node_id)?;
         let config =
@@ -59,7 +64,7 @@ impl Host {
         bury(&data_dir, &coordinator).await?;
         let stop_worker = CancellationToken::new();
         let coordinators = Coordinators::new(&reachable(coordinator.address()).to_string())?;
-        let worker = tokio::spawn(Worker::new(node_id.clone(), coordinators, worker).run(stop_worker.clone()));
+        let worker = tokio::spawn(Worker::new(node_id.clone(), coordinators, &worker).run(stop_worker.clone()));
         Ok(Host { node_id, data_dir, coordinator, worker, stop_worker, _sign_of_life: sign_of_life })
     }
 

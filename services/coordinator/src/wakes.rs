@@ -20,17 +20,19 @@ const PING_INTERVAL: Duration = Duration::from_secs(5);
 pub(crate) enum Topic {
     /// A job may be ready to claim, or a process or errand has changed.
     Work,
+    /// An errand may be ready to claim.
+    Errand,
     /// A node has come or gone, or a bucket has changed hands.
     Ownership,
 }
 
-const TOPICS: [(Topic, &str); 2] = [(Topic::Work, "work"), (Topic::Ownership, "ownership")];
+const TOPICS: [(Topic, &str); 3] = [(Topic::Work, "work"), (Topic::Errand, "errand"), (Topic::Ownership, "ownership")];
 
 #[derive(Clone, Default)]
 pub(crate) struct Wakes {
-    local: Arc<[watch::Sender<()>; 2]>,
+    local: Arc<[watch::Sender<()>; 3]>,
     /// A burst that comes while a message is being sent folds into one more.
-    outgoing: Arc<[watch::Sender<()>; 2]>,
+    outgoing: Arc<[watch::Sender<()>; 3]>,
 }
 
 /// Hears every wake since it was made, so make it before looking at the database.
@@ -74,7 +76,7 @@ impl Wakes {
         &self,
         client: &redis::Client,
         node_id: &str,
-        [work, ownership]: &mut [watch::Receiver<()>; 2],
+        [work, errand, ownership]: &mut [watch::Receiver<()>; 3],
         was_reported: &mut bool,
     ) -> anyhow::Result<()> {
         let mut publisher = timeout(REDIS_PATIENCE, client.get_multiplexed_async_connection()).await??;
@@ -88,6 +90,7 @@ impl Wakes {
         loop {
             let topic = tokio::select! {
                 _ = work.changed() => Topic::Work,
+                _ = errand.changed() => Topic::Errand,
                 _ = ownership.changed() => Topic::Ownership,
                 message = messages.next() => {
                     let message = message.ok_or_else(|| anyhow::anyhow!("the connection closed"))?;

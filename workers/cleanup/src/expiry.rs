@@ -1,6 +1,5 @@
 //! `expire-snapshots`: journal what only the doomed snapshots reach, commit, then delete what the true head lacks.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use icesweep_lake::Table;
@@ -11,6 +10,7 @@ use crate::delete::{Deleter, old_versions};
 use crate::guards::Guarded;
 use crate::journal::Entry;
 use crate::live::{Hold, LiveSet};
+use crate::path_set::PathSet;
 use crate::plan::{Plan, SavedPlan};
 use crate::retention::{self, Retention};
 use crate::{Error, Job, Mode, Result, trash, unused};
@@ -80,17 +80,17 @@ pub(crate) async fn plan(job: &Job, guarded: &Guarded, retention: &Retention) ->
         .snapshots
         .iter()
         .partition(|snapshot| retention.removal.snapshot_ids.contains(&snapshot.snapshot_id));
-    let mut live = LiveSet::empty(table, &guarded.settings)?;
+    let mut live = LiveSet::empty(job, table)?;
     live.add_snapshots(table, retained, &job.report).await?;
     live.add_rivals(guarded, &job.report).await?;
 
     let mut plan = Plan { removal: retention.removal.clone(), ..Plan::default() };
-    let mut seen = HashSet::new();
+    let mut seen = PathSet::default();
     let judge = |file: Entry| {
         let is_outside = !live.scope.owns(&file.place);
         match live.hold_on(&file.place).or(is_outside.then_some(Hold::Outside)) {
             Some(Hold::Live) => {}
-            _ if !seen.insert(file.place.clone()) => {}
+            _ if !seen.insert(file.place.as_str()) => {}
             Some(hold) => plan.keep(hold, file.size),
             None => plan.files.push(file),
         }

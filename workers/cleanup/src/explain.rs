@@ -12,7 +12,8 @@ use icesweep_settings::cause_chain;
 use crate::guards::{self, Guarded};
 use crate::job::GC_DISABLED;
 use crate::journal::Entry;
-use crate::live::{self, Hold, LiveSet, PathSet};
+use crate::live::{self, Hold, LiveSet};
+use crate::path_set::PathSet;
 use crate::plan::Tally;
 use crate::reach::Reach;
 use crate::retention::{Reason, Retention};
@@ -107,8 +108,8 @@ impl Explanation {
                 groups.entry(reason).or_default().push(snapshot);
             }
         }
-        let rigour = LiveSet::empty(&guarded.table, &guarded.settings)?.rigour;
-        let (mut reach, mut counted) = (Reach::default(), PathSet::default());
+        let rigour = LiveSet::empty(job, &guarded.table)?.rigour;
+        let (mut reach, mut counted) = (Reach::of(job), PathSet::default());
         for (reason, snapshots) in groups {
             let mut tally = Tally::default();
             let count = |file: Entry| {

@@ -1,31 +1,18 @@
 //! The live set: every file that must stay. It only grows, so it errs towards keeping.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use icesweep_lake::metadata::Snapshot;
 use icesweep_lake::{Place, Table};
-use icesweep_settings::{Settings, names};
+use icesweep_settings::names;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::guards::Guarded;
 use crate::journal::{Entry, Kind};
+use crate::path_set::PathSet;
 use crate::reach::{Reach, Rigour};
 use crate::scope::Scope;
-use crate::{Report, Result};
-
-/// Paths held as hashes. A collision can only make a file look wanted.
-#[derive(Debug, Default)]
-pub(crate) struct PathSet(HashSet<u64>);
-
-impl PathSet {
-    pub(crate) fn insert(&mut self, path: &str) -> bool {
-        self.0.insert(xxh3_64(path.as_bytes()))
-    }
-
-    pub(crate) fn contains(&self, path: &str) -> bool {
-        !self.0.is_empty() && self.0.contains(&xxh3_64(path.as_bytes()))
-    }
-}
+use crate::{Job, Report, Result};
 
 /// Why a file that looked like garbage stays.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -91,11 +78,12 @@ pub(crate) struct LiveSet {
 }
 
 impl LiveSet {
-    pub(crate) fn empty(table: &Table, settings: &Settings) -> Result<Self> {
+    pub(crate) fn empty(job: &Job, table: &Table) -> Result<Self> {
+        let settings = &job.settings(table);
         Ok(LiveSet {
             scope: Scope::of(table, settings)?,
             rigour: if settings.flag(&names::CHECK_TOTALS)? { Rigour::Full } else { Rigour::IgnoreTotals },
-            reach: Reach::default(),
+            reach: Reach::of(job),
             listable: 0,
             sample: BTreeMap::new(),
             location: table.location.clone(),
@@ -108,10 +96,10 @@ impl LiveSet {
     }
 
     /// Everything that the table or a rival reaches.
-    pub(crate) async fn of(guarded: &Guarded, report: &Report) -> Result<Self> {
-        let mut live = LiveSet::empty(&guarded.table, &guarded.settings)?;
-        live.add_table(&guarded.table, report).await?;
-        live.add_rivals(guarded, report).await?;
+    pub(crate) async fn of(job: &Job, guarded: &Guarded) -> Result<Self> {
+        let mut live = LiveSet::empty(job, &guarded.table)?;
+        live.add_table(&guarded.table, &job.report).await?;
+        live.add_rivals(guarded, &job.report).await?;
         Ok(live)
     }
 
@@ -139,6 +127,9 @@ impl LiveSet {
     }
 
     pub(crate) async fn add_rivals(&mut self, guarded: &Guarded, report: &Report) -> Result<()> {
+        if guarded.rivals.is_empty() {
+            return Ok(());
+        }
         let mut reach = self.reach.clone();
         for table in guarded.rivals.iter().map(|rival| &rival.table) {
             for file in metadata_files(table).await? {

@@ -13,7 +13,8 @@ use icesweep_settings::{duration, names};
 use crate::flink::FlinkHolds;
 use crate::guards::{self, Guarded};
 use crate::journal::{Entry, Kind};
-use crate::live::{Hold, LiveSet, PathSet};
+use crate::live::{Hold, LiveSet};
+use crate::path_set::PathSet;
 use crate::plan::{Plan, Tally};
 use crate::reach::Reach;
 use crate::{Error, Job, Result, scope};
@@ -157,8 +158,8 @@ impl Search<'_> {
 
     async fn look_at_file(&mut self, place: Place, stat: FileStat) -> Result<()> {
         self.found.scanned.add(stat.size);
-        self.needed_seen += u64::from(self.live.needs(&place));
         if let Some(hold) = self.live.hold_on(&place) {
+            self.needed_seen += u64::from(self.live.needs(&place));
             self.found.plan.keep(hold, stat.size);
             return Ok(());
         }
@@ -204,6 +205,9 @@ impl Search<'_> {
         }
         // A link to a folder above the swept ones leads to no file in particular.
         self.link_targets.retain(|target| self.live.scope.roots.iter().any(|root| target.is_at_or_below(root)));
+        if self.link_targets.is_empty() && uncommitted.is_empty() {
+            return Ok(());
+        }
         self.found.plan.spare(|file| {
             let is_linked = self.link_targets.iter().any(|target| file.place.is_at_or_below(target));
             is_linked.then_some(Hold::NotPlain).or(uncommitted.contains(file.place.as_str()).then_some(Hold::Flink))
@@ -217,7 +221,7 @@ impl Search<'_> {
         let mut expected = Vec::new();
         let collect = |file: Entry| expected.extend(Some(file.place).filter(|place| self.live.needs(place)));
         let snapshots = table.metadata.snapshots.iter().collect();
-        Reach::default().walk(table, snapshots, self.live.rigour, &self.job.report, collect).await?;
+        Reach::of(self.job).walk(table, snapshots, self.live.rigour, &self.job.report, collect).await?;
         expected.retain(|place| self.live.scope.shows(place));
         Ok(match self.first_missing(expected).await? {
             Some(place) => Error::LiveFileMissing(place),

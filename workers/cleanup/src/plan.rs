@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use icesweep_lake::metadata::{Removal, Unused};
 use icesweep_lake::{Place, Table};
 
+use crate::files::Files;
 use crate::journal::{Batch, Entry, Selection, Trash};
 use crate::live::Hold;
 use crate::{Error, Job, Mode, Result};
@@ -27,7 +28,7 @@ impl Tally {
 
 #[derive(Debug, Default)]
 pub(crate) struct Plan {
-    pub files: Vec<Entry>,
+    pub files: Files,
     /// For an expiry, what its commit takes out of the table.
     pub removal: Removal,
     pub unused: Unused,
@@ -48,9 +49,7 @@ impl Plan {
     }
 
     pub(crate) fn tally(&self) -> Tally {
-        let mut tally = Tally::default();
-        self.files.iter().for_each(|file| tally.add(file.size));
-        tally
+        self.files.tally()
     }
 
     pub(crate) fn describe(&self, job: &Job) {
@@ -63,7 +62,7 @@ impl Plan {
 
     /// The first batch carries the removal, and exists whenever there is one.
     pub(crate) fn into_batches(self, table: &Table, trash: Option<Trash>) -> impl Iterator<Item = Batch> {
-        let (mut files, mut removal) = (self.files.into_iter(), self.removal);
+        let (mut files, mut removal) = (self.files.drain(), self.removal);
         let size =
             table.storage.batch_size(&table.location).min(if trash.is_some() { MOVES_PER_BATCH } else { usize::MAX });
         std::iter::from_fn(move || {

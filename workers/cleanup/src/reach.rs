@@ -1,17 +1,20 @@
 //! Walks from snapshots to every file that they need, reading each manifest once.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use futures::StreamExt;
-use icesweep_lake::manifest::{Content, ManifestList, ManifestRef};
+use icesweep_lake::manifest::{Content, ManifestCache, ManifestList, ManifestRef};
 use icesweep_lake::metadata::Snapshot;
 use icesweep_lake::{self as lake, Place, Table};
 
 use crate::journal::{Entry, Kind};
-use crate::{Report, Result};
+use crate::{Job, Report, Result};
 
 /// How many lists or manifests are read at once.
 pub(crate) const READS_AT_ONCE: usize = 8;
+/// Fewer are read at once if they are so large that their entries would come to more than this.
+const ENTRIES_AT_ONCE: usize = 200_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Rigour {
@@ -30,9 +33,14 @@ pub(crate) struct Reach {
     visited: HashSet<Place>,
     /// The live entries of each manifest that has been read.
     counts: HashMap<Place, usize>,
+    cache: Option<Arc<ManifestCache>>,
 }
 
 impl Reach {
+    pub(crate) fn of(job: &Job) -> Self {
+        Reach { cache: job.access.cache.clone(), ..Reach::default() }
+    }
+
     /// Calls `each` with the files of `snapshots`, except those in lists and manifests that were walked before.
     pub(crate) async fn walk(
         &mut self,
@@ -49,8 +57,9 @@ impl Reach {
 
         let (manifests, uncounted) = self.walk_lists(table, snapshots, rigour, report, &mut each).await?;
         report.begin("reading manifests", manifests.len());
-        let reads = manifests.into_iter().map(|manifest| table.read_manifest(manifest));
-        let mut reads = futures::stream::iter(reads).buffered(READS_AT_ONCE);
+        let largest = manifests.iter().map(ManifestRef::live_count).max().unwrap_or(0).max(1);
+        let reads = manifests.into_iter().map(|manifest| table.read_manifest_through(self.cache.as_ref(), manifest));
+        let mut reads = futures::stream::iter(reads).buffered((ENTRIES_AT_ONCE / largest).clamp(2, READS_AT_ONCE));
         while let Some(read) = reads.next().await {
             report.advance(1);
             let Some(manifest) = allow_missing(read, rigour)? else { continue };

@@ -12,7 +12,7 @@ use crate::{Error, Job, Mode, Result, trash};
 pub(crate) async fn run(job: &Job, guarded: &Guarded) -> Result<()> {
     let trash = trash::for_job(job, guarded)?;
     let saved = SavedPlan::load(job, &guarded.table).await?;
-    let live = LiveSet::of(guarded, &job.report).await?;
+    let live = LiveSet::of(job, guarded).await?;
     let mut orphans = orphans::find(job, guarded, &live).await?;
     if let Some(saved) = &saved {
         saved.limit(job, &mut orphans.plan);

@@ -16,7 +16,7 @@ use crate::{Job, Result};
 
 /// `purge-trash`. Every deleting job empties lapsed trash as it ends; this one does nothing else.
 pub(crate) async fn run(job: &Job, guarded: &Guarded) -> Result<()> {
-    let live = LiveSet::of(guarded, &job.report).await?;
+    let live = LiveSet::of(job, guarded).await?;
     job.report.begin("emptying the trash", 0);
     Deleter::open(job, guarded, live, None).await?.close(Ok(())).await
 }

@@ -8,7 +8,7 @@ use icesweep_lake::metadata::Snapshot;
 use icesweep_lake::{self as lake, Place, Table};
 use icesweep_settings::names;
 
-use crate::live::PathSet;
+use crate::path_set::PathSet;
 use crate::reach::READS_AT_ONCE;
 use crate::{Job, Result};
 

@@ -149,7 +149,8 @@ impl Place {
         Place::parse(&format!("{scheme}://{bucket}/{key}"))
     }
 
-    fn written(&self) -> &str {
+    /// The spelling to address it by, as `Display` gives it.
+    pub fn written(&self) -> &str {
         self.odd.as_deref().unwrap_or(&self.plain)
     }
 

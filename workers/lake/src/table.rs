@@ -1,3 +1,4 @@
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -64,6 +65,27 @@ impl Locator {
 
     pub(crate) fn locate(&self, path: &str) -> Result<Place> {
         self.absolute(path).map(|file| self.folders.of_file(file))
+    }
+
+    /// [`Self::locate`] for the paths of one manifest, which share few folders.
+    pub(crate) fn for_many(&self) -> impl FnMut(&str) -> Result<Place> {
+        const MOST_FOLDERS: usize = 10_000;
+        let mut folders: HashMap<String, Place> = HashMap::new();
+        move |path| {
+            // Where two slashes end the folder, the name may be a host's.
+            let parts = path
+                .rsplit_once('/')
+                .filter(|(folder, name)| !folder.ends_with('/') && !matches!(*name, "" | "." | ".."));
+            let Some((folder, name)) = parts else { return self.locate(path) };
+            if let Some(known) = folders.get(folder) {
+                return Ok(known.join(name));
+            }
+            let place = self.locate(path)?;
+            if folders.len() < MOST_FOLDERS && !place.is_odd() {
+                folders.insert(folder.to_owned(), place.parent());
+            }
+            Ok(place)
+        }
     }
 }
 
@@ -181,5 +203,25 @@ fn base_of(table_folder: &Place, location: &str) -> Result<Option<Place>> {
             "the table's location {} is relative, and {table_folder} does not end with it",
             quote(location)
         ))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_are_placed_alike_one_by_one_and_in_bulk() {
+        let starts = ["", "/", "file:", "file:/", "file://", "s3a://", "s3://B/", "hdfs:/", "wh"];
+        let parts = ["", "/", "a", "/a", "/b", "/.", "/..", "//"];
+        for tidies in [false, true] {
+            let locator = Locator { base: Place::parse("/no-such-root"), tidies, folders: RealFolders::default() };
+            let mut locate = locator.for_many();
+            for path in starts.iter().flat_map(|start| {
+                (0..512).map(move |n| [start, parts[n / 64], parts[n / 8 % 8], parts[n % 8]].concat())
+            }) {
+                assert_eq!(locate(&path).unwrap().to_string(), locator.locate(&path).unwrap().to_string(), "{path}");
+            }
+        }
     }
 }

@@ -40,7 +40,7 @@ impl Fixture {
 
     async fn expire_first(&self, base: &Table) -> Commit {
         let removal = Removal { snapshot_ids: [self.snapshots[0]].into(), ..Removal::default() };
-        self.catalog.commit(base, &Change { removal }, now_ms()).await.unwrap()
+        self.catalog.commit(base, &Change { removal, ..Change::default() }, now_ms()).await.unwrap()
     }
 }
 

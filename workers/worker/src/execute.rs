@@ -1,4 +1,4 @@
-//! Runs one job to its end, whatever that is, and reports it.
+//! Runs one job to its end, whatever that is.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -6,14 +6,13 @@ use std::time::{Duration, SystemTime};
 
 use icesweep_cleanup::journal::JournalError;
 use icesweep_cleanup::{self as cleanup, Error, Mode, Report};
-use icesweep_lake::storage::{Access, Storage};
+use icesweep_lake::storage::Access;
 use icesweep_lake::{self as lake, Traffic, catalog};
 use icesweep_proto::fit_message;
 use icesweep_proto::v1::attempt::Outcome;
 use icesweep_proto::v1::job::Work;
 use icesweep_proto::v1::{CompleteRequest, ErrandResult, Failure, Job, ProcessWork};
 use icesweep_settings::{Action, Properties, Settings, cause_chain, duration};
-use tonic::Code;
 
 use crate::attempt::{Attempt, Stop};
 use crate::journal::RemoteJournal;
@@ -29,7 +28,8 @@ enum End {
     Stopped,
 }
 
-pub(crate) async fn run_and_report(job: Job, attempt: Arc<Attempt>, link: Link, storage: Arc<dyn Storage>) {
+/// `None` if there is nothing to report, since the job is no longer this worker's.
+pub(crate) async fn run(job: Job, attempt: Arc<Attempt>, link: Link, access: Access) -> Option<CompleteRequest> {
     let lease = attempt.lease;
     let (id, number) = (lease.job_id, lease.attempt);
     let table = job.source.as_ref().map(|source| source.name.clone()).unwrap_or_default();
@@ -42,8 +42,7 @@ pub(crate) async fn run_and_report(job: Job, attempt: Arc<Attempt>, link: Link, 
     }
 
     let mut request = CompleteRequest { lease: Some(lease), ..Default::default() };
-    let (outcome, message) = match (supervise(job, attempt.clone(), link.clone(), storage).await, attempt.stop_reason())
-    {
+    let (outcome, message) = match (supervise(job, attempt.clone(), link, access).await, attempt.stop_reason()) {
         (End::Done(result), _) => {
             request.errand_result = Some(result);
             request.rest = attempt.report.rest().map(wire::rest);
@@ -57,7 +56,8 @@ pub(crate) async fn run_and_report(job: Job, attempt: Arc<Attempt>, link: Link, 
         (End::Stopped, Some(Stop::Paused)) => (Outcome::HandedBack, "deleting was paused".to_owned()),
         (End::Stopped, Some(Stop::Shutdown) | None) => (Outcome::HandedBack, "the worker was shut down".to_owned()),
         (End::Stopped, Some(Stop::Revoked)) => {
-            return tracing::warn!(process = id, attempt = number, table, action, "job stopped: its lease was lost");
+            tracing::warn!(process = id, attempt = number, table, action, "job stopped: its lease was lost");
+            return None;
         }
     };
     if outcome == Outcome::Failed {
@@ -66,20 +66,11 @@ pub(crate) async fn run_and_report(job: Job, attempt: Arc<Attempt>, link: Link, 
         tracing::info!(process = id, attempt = number, table, action, outcome = outcome.as_str_name(), "job ended");
     }
 
-    let request = CompleteRequest { outcome: outcome.into(), message, summary: attempt.report.summary(), ..request };
-    match link.call(async |mut client| client.complete(request.clone()).await).await {
-        Ok(_) => {}
-        Err(status) if status.code() == Code::Aborted => {
-            tracing::warn!(process = id, attempt = number, "the job's end came too late to count")
-        }
-        Err(status) => {
-            tracing::warn!(process = id, attempt = number, error = status.message(), "the job's end was refused")
-        }
-    }
+    Some(CompleteRequest { outcome: outcome.into(), message, summary: attempt.report.summary(), ..request })
 }
 
 /// Each job has a thread of its own, so that neither its CPU work nor its panic can reach the heartbeat.
-async fn supervise(job: Job, attempt: Arc<Attempt>, link: Link, storage: Arc<dyn Storage>) -> End {
+async fn supervise(job: Job, attempt: Arc<Attempt>, link: Link, access: Access) -> End {
     let runtime = tokio::runtime::Handle::current();
     let thread = tokio::task::spawn_blocking(move || {
         runtime.block_on(async {
@@ -88,7 +79,7 @@ async fn supervise(job: Job, attempt: Arc<Attempt>, link: Link, storage: Arc<dyn
                 tokio::time::sleep(STOP_GRACE).await;
             };
             tokio::select! {
-                result = execute(job, attempt.clone(), link, storage) => result.map_or_else(|error| end_of(&error), End::Done),
+                result = execute(job, attempt.clone(), link, access) => result.map_or_else(|error| end_of(&error), End::Done),
                 () = out_of_grace => End::Stopped,
             }
         })
@@ -102,7 +93,7 @@ async fn supervise(job: Job, attempt: Arc<Attempt>, link: Link, storage: Arc<dyn
     }
 }
 
-async fn execute(job: Job, attempt: Arc<Attempt>, link: Link, disk: Arc<dyn Storage>) -> cleanup::Result<ErrandResult> {
+async fn execute(job: Job, attempt: Arc<Attempt>, link: Link, access: Access) -> cleanup::Result<ErrandResult> {
     let source = job.source.unwrap_or_default();
     let (config, table) = (source.catalog.as_ref().map(wire::catalog_config), wire::table_name(&source));
     let (catalog_name, catalog_properties) =
@@ -113,7 +104,7 @@ async fn execute(job: Job, attempt: Arc<Attempt>, link: Link, disk: Arc<dyn Stor
         let reason = format!("table {} is left out by discovery.include or discovery.exclude", source.name);
         return Err(Error::Refused(reason));
     }
-    let access = Access { disk, traffic: Arc::new(Traffic::new(&catalog_name, &settings)?) };
+    let access = Access { traffic: Arc::new(Traffic::new(&catalog_name, &settings)?), ..access };
     let _counter = RequestCounter(access.traffic.clone(), attempt.report.clone());
     let catalog = catalog::connect(config.as_ref(), &access).await?;
     let journal = Arc::new(RemoteJournal::new(attempt.clone(), link));

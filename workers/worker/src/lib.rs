@@ -1,8 +1,10 @@
-//! The worker: it claims jobs from a coordinator, runs them, and reports back. It keeps no state.
+//! The worker: it claims jobs from a coordinator, runs them, and reports back. It keeps no state
+//! but a disposable cache.
 //!
 //! It never touches the process database or Redis, and it deletes only while it holds a lease that it can trust.
 
 mod attempt;
+mod completions;
 mod discovery;
 mod errands;
 mod execute;

@@ -86,8 +86,8 @@ async fn a_panic_fails_one_job_and_the_worker_carries_on() {
     };
     let coordinator = Coordinator::start(config).await.unwrap();
     let address = coordinator.address().to_string();
-    let mut worker = Worker::new("worker".into(), Coordinators::new(&address).unwrap(), &Options { concurrency: 1 });
-    worker.storage = Arc::new(BrittleDisk);
+    let mut worker = Worker::new("worker".into(), Coordinators::new(&address).unwrap(), &Options::default());
+    worker.access.disk = Arc::new(BrittleDisk);
     tokio::spawn(worker.run(CancellationToken::new()));
 
     let failed = run(&address, "clean-orphan-files", &table).await;

@@ -1,11 +1,15 @@
 //! The claim and heartbeat loops, and the drain at shutdown.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use icesweep_lake::storage::{LocalDisk, Storage};
+use bytesize::ByteSize;
+use icesweep_lake::manifest::ManifestCache;
+use icesweep_lake::storage::{Access, LocalDisk};
 use icesweep_proto::time;
-use icesweep_proto::v1::{ClaimRequest, HeartbeatRequest, Job, Lease, LeaveRequest};
+use icesweep_proto::v1::attempt::Outcome;
+use icesweep_proto::v1::{ClaimRequest, CompleteRequest, HeartbeatRequest, Job, Lease, LeaveRequest};
 use icesweep_runtime::client::Coordinators;
 use icesweep_settings::cause_chain;
 use tokio::sync::{Notify, watch};
@@ -14,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::attempt::{Attempt, Stop};
+use crate::completions::Completions;
 use crate::execute;
 use crate::link::Link;
 
@@ -31,15 +36,30 @@ const DRAIN_PATIENCE: Duration = Duration::from_secs(2);
 #[group(id = "worker-options")]
 pub struct Options {
     /// How many processes to run at once.
-    #[arg(long, env = "ICESWEEP_CONCURRENCY", value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..=256))]
+    #[arg(long, env = "ICESWEEP_CONCURRENCY", value_name = "N", default_value_t = Options::default().concurrency, value_parser = clap::value_parser!(u16).range(1..=256))]
     pub concurrency: u16,
+    /// A folder for the paths in large manifests, which spares reading them again. Losing it costs only time.
+    /// [default: none; for `icesweep serve`, cache in the data directory]
+    #[arg(long, env = "ICESWEEP_CACHE_DIR", value_name = "DIR")]
+    pub cache_dir: Option<PathBuf>,
+    /// How large that folder may grow. 0 turns the cache off.
+    #[arg(long, env = "ICESWEEP_CACHE_SIZE", value_name = "SIZE", default_value_t = Options::default().cache_size)]
+    pub cache_size: ByteSize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Options { concurrency: 4, cache_dir: None, cache_size: ByteSize::gib(1) }
+    }
 }
 
 pub struct Worker {
     id: String,
     concurrency: usize,
     link: Link,
-    pub(crate) storage: Arc<dyn Storage>,
+    completions: Completions,
+    pub(crate) access: Access,
+    skips_work: bool,
     /// An attempt stays here until the coordinator has heard of its end, so that no claim brings it again.
     running: Mutex<Vec<Arc<Attempt>>>,
     running_changed: Notify,
@@ -49,16 +69,26 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(id: String, coordinators: Coordinators, options: &Options) -> Self {
+        let link = Link(coordinators);
+        let cache =
+            options.cache_dir.clone().map(|folder| Arc::new(ManifestCache::new(folder, options.cache_size.as_u64())));
         Worker {
             id,
             concurrency: options.concurrency.into(),
-            link: Link(coordinators),
-            storage: Arc::new(LocalDisk),
+            completions: Completions::start(link.clone()),
+            link,
+            access: Access { cache, ..Access::new(Arc::new(LocalDisk)) },
+            skips_work: false,
             running: Mutex::default(),
             running_changed: Notify::new(),
             tasks: TaskTracker::new(),
             ready: watch::Sender::new(false),
         }
+    }
+
+    /// Reports every job as done without running it. For measuring a coordinator, never for a real cluster.
+    pub fn without_work(self) -> Self {
+        Worker { skips_work: true, ..self }
     }
 
     /// True while a coordinator answers.
@@ -127,7 +157,15 @@ impl Worker {
         self.running_changed.notify_waiters();
         let worker = self.clone();
         self.tasks.spawn(async move {
-            execute::run_and_report(job, attempt.clone(), worker.link.clone(), worker.storage.clone()).await;
+            let end = match worker.skips_work {
+                true => {
+                    Some(CompleteRequest { lease: job.lease, outcome: Outcome::Succeeded.into(), ..Default::default() })
+                }
+                false => execute::run(job, attempt.clone(), worker.link.clone(), worker.access.clone()).await,
+            };
+            if let Some(end) = end {
+                worker.completions.send(end).await;
+            }
             worker.running().retain(|other| other.lease != attempt.lease);
             worker.running_changed.notify_waiters();
         });

@@ -23,7 +23,7 @@ impl Api {
         self.store
             .add_errand(&NewErrand { errand_id, kind, address, settings, foreground_node: self.foreground_node() })
             .await?;
-        self.wakes.wake(Topic::Work);
+        self.wakes.wake(Topic::Errand);
         let mut worker_seen = Instant::now();
         loop {
             match self.store.errand_result(errand_id).await? {

@@ -26,7 +26,7 @@ impl WorkerService for Api {
             Capacity { processes: within(request.process_capacity), errands: within(request.errand_capacity) };
         // A frozen worker's claim must end before its leases do, or it would be handed its own lost job.
         let deadline = Instant::now() + time::duration(request.wait).min(self.store.timings.lease_ttl / 2);
-        let mut wakes = self.wakes.listen(Topic::Work);
+        let mut wakes = self.wakes.listen(if capacity.processes > 0 { Topic::Work } else { Topic::Errand });
         loop {
             let jobs =
                 self.store.claim(worker_id, capacity, &request.running, self.foreground_node().as_deref()).await?;

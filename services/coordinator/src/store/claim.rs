@@ -144,7 +144,7 @@ impl Store {
                 Ok(_) if closed.contains(&row.process_id) => {
                     let mut summary = Summary::of(row);
                     summary.add_notes(&Properties::from([("skipped".to_owned(), "its window had closed".to_owned())]));
-                    tx.update_process(row.process_id, [(process::Column::Summary, Expr::val(summary.to_json()))]);
+                    tx.update_process(row.process_id, [(process::Column::Summary, Expr::val(summary.into_json()))]);
                     tx.advance(row, Next::Finish(Status::Success), "").await?;
                 }
                 Ok((_, parameters))
@@ -196,7 +196,7 @@ impl Store {
             let running = [
                 (process::Column::Status, Expr::val(Status::Running.as_str_name())),
                 (process::Column::ExternalProcessIdentifier, Expr::val(format!("{worker_id}/{number}"))),
-                (process::Column::Summary, Expr::val(summary.to_json())),
+                (process::Column::Summary, Expr::val(summary.into_json())),
             ];
             tx.update_process(process_id, running);
             if let Some(lock) = tx.lock.get_mut(&row.table_id) {

@@ -112,7 +112,7 @@ async fn conclude(tx: &mut TablesTx, row: &process::Model, request: &CompleteReq
     if !request.summary.is_empty() {
         let mut summary = Summary::of(row);
         summary.add_notes(&request.summary);
-        tx.update_process(row.process_id, [(process::Column::Summary, Expr::val(summary.to_json()))]);
+        tx.update_process(row.process_id, [(process::Column::Summary, Expr::val(summary.into_json()))]);
     }
     let failure = if request.outcome() == Outcome::Failed { request.message.as_str() } else { "" };
     tx.advance(row, next_after(request)?, failure).await?;

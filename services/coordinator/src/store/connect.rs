@@ -22,6 +22,8 @@ use super::migration::Migrator;
 
 const DEFAULT_BUCKETS: u32 = 16;
 const SERVER_CONNECTIONS: u32 = 10;
+/// A statement has a form for each size of batch.
+const STATEMENTS_KEPT: usize = 500;
 const PATIENCE: Duration = Duration::from_secs(10);
 const MYSQL_MIGRATION_LOCK: &str = "left(concat('icesweep.', database()), 64)";
 
@@ -66,29 +68,42 @@ async fn postgres(rest: &str, idle_limit: Duration) -> sqlx::Result<DatabaseConn
         ("idle_in_transaction_session_timeout", idle_limit.as_millis().to_string()),
         ("default_transaction_isolation", "read committed".to_owned()),
     ]);
-    let pool_options = PoolOptions::new().max_connections(SERVER_CONNECTIONS);
-    Ok(SqlxPostgresConnector::from_sqlx_postgres_pool(pool(pool_options, options).await?))
+    let options = options.statement_cache_capacity(STATEMENTS_KEPT);
+    Ok(SqlxPostgresConnector::from_sqlx_postgres_pool(pool(server_pool(), options).await?))
 }
 
 async fn mysql(rest: &str, idle_limit: Duration) -> sqlx::Result<DatabaseConnection> {
     let seconds = idle_limit.as_secs().max(1);
-    let pool_options =
-        PoolOptions::<sqlx::MySql>::new().max_connections(SERVER_CONNECTIONS).after_connect(move |connection, _| {
-            Box::pin(async move {
-                connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED").await?;
-                // Only MariaDB can single out idle transactions. MySQL ends any idle connection, and the pool reopens it.
-                if connection
-                    .execute(AssertSqlSafe(format!("SET SESSION idle_transaction_timeout = {seconds}")))
-                    .await
-                    .is_err()
-                {
-                    connection.execute(AssertSqlSafe(format!("SET SESSION wait_timeout = {seconds}"))).await?;
-                }
-                Ok(())
-            })
-        });
+    let pool_options = server_pool::<sqlx::MySql>().after_connect(move |connection, _| {
+        Box::pin(async move {
+            connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED").await?;
+            // Only MariaDB can single out idle transactions. MySQL ends any idle connection, and the pool reopens it.
+            if connection
+                .execute(AssertSqlSafe(format!("SET SESSION idle_transaction_timeout = {seconds}")))
+                .await
+                .is_err()
+            {
+                connection.execute(AssertSqlSafe(format!("SET SESSION wait_timeout = {seconds}"))).await?;
+            }
+            Ok(())
+        })
+    });
     let options = MySqlConnectOptions::from_str(&format!("mysql:{rest}"))?;
     Ok(SqlxMySqlConnector::from_sqlx_mysql_pool(pool(pool_options, options).await?))
+}
+
+/// A connection that was used a moment ago needs no ping.
+fn server_pool<D: sqlx::Database>() -> PoolOptions<D> {
+    PoolOptions::<D>::new().max_connections(SERVER_CONNECTIONS).test_before_acquire(false).before_acquire(
+        |connection, state| {
+            Box::pin(async move {
+                if state.idle_for > Duration::from_millis(100) {
+                    connection.ping().await?;
+                }
+                Ok(true)
+            })
+        },
+    )
 }
 
 async fn pool<D: sqlx::Database>(

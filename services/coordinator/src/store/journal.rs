@@ -97,7 +97,7 @@ impl Store {
             row.purge_at = row.trash_until;
         }
         save_batch(&tx.db, process.process_id, row, &contents).await?;
-        tx.update_process(process.process_id, [(process::Column::Summary, Expr::val(summary.to_json()))]);
+        tx.update_process(process.process_id, [(process::Column::Summary, Expr::val(summary.into_json()))]);
         tx.commit().await?;
         Ok(renewal)
     }

@@ -166,7 +166,7 @@ impl Store {
             create_time: Some(timestamp(row.create_time.timestamp_millis())),
             finish_time: row.finish_time.map(|time| timestamp(time.timestamp_millis())),
             process_parameters: from_json(row.process_parameters.as_deref()).unwrap_or_default(),
-            summary: Summary::of(&row).0,
+            summary: Summary::of(&row).into_properties(),
             attempts: Vec::new(),
             progress: (locks.iter().find(|lock| lock.process_id == Some(row.process_id))).map(|lock| Progress {
                 stage: lock.stage.clone(),

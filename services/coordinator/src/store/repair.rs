@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use icesweep_proto::v1::attempt::Outcome;
 use icesweep_proto::v1::process::Status;
 use icesweep_settings::duration::{self, millis};
-use sea_orm::sea_query::{Expr, ExprTrait};
+use sea_orm::sea_query::{Expr, ExprTrait, Query};
 use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QuerySelect, QueryTrait};
 
 use super::entity::{errand, lock, process};
@@ -23,28 +23,30 @@ impl Store {
         for lock in self.held_locks().await?.iter().filter(|lock| self.may_keep_up(authority, lock.table_id)) {
             tables.extend(self.why_to_reap(&self.database, authority, lock, now).await?.map(|_| lock.table_id));
         }
-        let lock_where = |condition: Expr| {
-            let of_table =
-                Expr::col((lock::Entity, lock::Column::TableId)).equals((process::Entity, process::Column::TableId));
-            Expr::exists(
-                lock::Entity::find().select_only().expr(Expr::cust("1")).filter(of_table.and(condition)).into_query(),
-            )
-        };
         let is_held =
             Expr::col((lock::Entity, lock::Column::ProcessId)).equals((process::Entity, process::Column::ProcessId));
-        let started_by_nobody = has_status(&STARTED).and(lock_where(is_held).not());
-        let is_noticed = lock::Column::ProcessId.is_not_null().or(lock::Column::ReadyAt.is_not_null());
-        let waiting_unnoticed = has_status(&[Status::Pending])
-            .and(process::Column::ForegroundNode.is_null())
-            .and(lock_where(is_noticed).not());
-        for condition in [started_by_nobody, waiting_unnoticed] {
-            let ids = (process::Entity::find().select_only().column(process::Column::TableId).distinct())
-                .filter(condition)
-                .filter(self.in_buckets(authority, process::Column::TableId))
-                .limit(REPAIRS_AT_ONCE);
-            tables.extend(ids.into_tuple::<i64>().all(&self.database).await?);
-        }
+        let started_by_nobody = self.tables_with(authority, has_status(&STARTED)).filter(has_no_lock_that(is_held));
+        tables.extend(started_by_nobody.into_tuple::<i64>().all(&self.database).await?);
         Ok(tables)
+    }
+
+    /// The tables that stand in no line, although plain SQL has queued a process for them.
+    pub(crate) async fn unnoticed_tables(&self, authority: &Authority) -> Result<Vec<i64>> {
+        let is_waiting = has_status(&[Status::Pending]).and(process::Column::ForegroundNode.is_null());
+        let is_noticed = lock::Column::ProcessId.is_not_null().or(lock::Column::ReadyAt.is_not_null());
+        // Grouped in a query of its own, so that a table's lock is looked up once however long its queue is.
+        let waiting = self.tables_with(authority, is_waiting).limit(None).into_query();
+        let mut unnoticed = Query::select();
+        unnoticed.column(process::Column::TableId).from_subquery(waiting, process::Entity);
+        let rows =
+            self.database.query_all(unnoticed.and_where(has_no_lock_that(is_noticed)).limit(REPAIRS_AT_ONCE)).await?;
+        Ok(rows.iter().map(|row| row.try_get_by_index(0)).collect::<Result<_, _>>()?)
+    }
+
+    fn tables_with(&self, authority: &Authority, condition: Expr) -> sea_orm::Select<process::Entity> {
+        (process::Entity::find().select_only().column(process::Column::TableId).distinct())
+            .filter(condition.and(self.in_buckets(authority, process::Column::TableId)))
+            .limit(REPAIRS_AT_ONCE)
     }
 
     /// Ends a lost attempt, dispatches again what no attempt holds, and puts the table in line for a claim.
@@ -117,4 +119,13 @@ impl Store {
         errand::Entity::delete_many().filter(errand::Column::ForegroundNode.eq(node_id)).exec(&self.database).await?;
         self.remove_node(node_id).await
     }
+}
+
+/// A value and not `NOT EXISTS`, which a planner may turn into a scan of every lock.
+fn has_no_lock_that(condition: Expr) -> Expr {
+    let of_table = Expr::col((lock::Entity, lock::Column::TableId)).equals((process::Entity, process::Column::TableId));
+    Expr::from(
+        lock::Entity::find().select_only().column(lock::Column::TableId).filter(of_table.and(condition)).into_query(),
+    )
+    .is_null()
 }

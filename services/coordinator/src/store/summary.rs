@@ -2,6 +2,8 @@
 //!
 //! A total changes only in the transaction that settles a file, so it counts each file once across attempts.
 
+use std::collections::BTreeMap;
+
 use icesweep_proto::fit_message;
 use icesweep_proto::v1::ProcessFile;
 use icesweep_proto::v1::process_file::{Kind, State};
@@ -37,21 +39,33 @@ fn is_total(key: &str) -> bool {
     TOTALS.iter().any(|keys| keys.contains(&key))
 }
 
-pub(super) struct Summary(pub Properties);
+pub(super) struct Summary {
+    texts: Properties,
+    /// What the totals in `texts` have yet to grow by.
+    growth: BTreeMap<&'static str, i64>,
+}
 
 impl Summary {
     pub(super) fn of(row: &process::Model) -> Self {
-        Summary(from_json(row.summary.as_deref()).unwrap_or_default())
+        Summary { texts: from_json(row.summary.as_deref()).unwrap_or_default(), growth: BTreeMap::new() }
     }
 
-    pub(super) fn to_json(&self) -> String {
-        to_json(&self.0)
+    pub(super) fn into_properties(mut self) -> Properties {
+        for (key, amount) in self.growth {
+            let total = self.texts.entry(key.to_owned()).or_default();
+            *total = total.parse::<i64>().unwrap_or(0).saturating_add(amount).to_string();
+        }
+        self.texts
+    }
+
+    pub(super) fn into_json(self) -> String {
+        to_json(&self.into_properties())
     }
 
     /// Drops the last attempt's notes, and shows the action's totals even while they are zero.
     pub(super) fn start_attempt(&mut self, action: Action) {
-        self.0.retain(|key, _| is_total(key));
-        let totals: &[&str] = match action {
+        self.texts.retain(|key, _| is_total(key));
+        let totals: &[&'static str] = match action {
             Action::CleanOrphanFiles => &[ORPHAN_DATA, ORPHAN_METADATA, FILES_DELETED, BYTES_FREED],
             Action::ExpireSnapshots => &[SNAPSHOT_FILES, SNAPSHOTS, FILES_DELETED, BYTES_FREED],
             Action::PurgeTrash => &[FILES_DELETED, BYTES_FREED],
@@ -64,7 +78,7 @@ impl Summary {
 
     pub(super) fn add_notes(&mut self, notes: &Properties) {
         let notes = notes.iter().filter(|(key, _)| !is_total(key)).take(MAX_NOTES);
-        self.0.extend(notes.map(|(key, value)| (fit_message(key), fit_message(value))));
+        self.texts.extend(notes.map(|(key, value)| (fit_message(key), fit_message(value))));
     }
 
     pub(super) fn count_snapshots(&mut self, expired: i64) {
@@ -103,8 +117,8 @@ impl Summary {
         }
     }
 
-    fn add(&mut self, key: &str, amount: i64) {
-        let total = self.0.entry(key.to_owned()).or_default();
-        *total = total.parse::<i64>().unwrap_or(0).saturating_add(amount).to_string();
+    fn add(&mut self, key: &'static str, amount: i64) {
+        let growth = self.growth.entry(key).or_default();
+        *growth = growth.saturating_add(amount);
     }
 }

@@ -2,9 +2,23 @@
 
 use icesweep_lake::{Place, Table};
 
+use crate::files::Files;
 use crate::journal::{Batch, BatchId, Outcome, Settlement, State};
 use crate::live::LiveSet;
 use crate::{Error, Job, Report, Result, trash};
+
+/// A batch whose files have been removed. A sweep keeps all of them until it ends, so its entries are packed.
+pub(super) struct Done {
+    id: BatchId,
+    batch: Batch,
+    entries: Files,
+}
+
+impl Done {
+    pub(super) fn new(id: BatchId, mut batch: Batch) -> Self {
+        Done { id, entries: std::mem::take(&mut batch.entries).into_iter().collect(), batch }
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Damage {
@@ -31,7 +45,7 @@ pub(super) async fn check(
     head: &Table,
     live: &LiveSet,
     added: &Result<()>,
-    done: &mut [(BatchId, Batch)],
+    done: &mut [Done],
 ) -> Result<()> {
     let mut damage = Damage::default();
     let mut missing = added.as_ref().err().and_then(Error::missing_file).cloned();
@@ -39,15 +53,17 @@ pub(super) async fn check(
     loop {
         let live = rebuilt.as_ref().unwrap_or(live);
         let restored_before = damage.restored.len();
-        for (id, batch) in done.iter_mut() {
-            let needed = batch.entries.iter().enumerate().filter(|(_, entry)| {
+        for done in done.iter_mut() {
+            let needed = done.entries.iter().enumerate().filter(|(_, entry)| {
                 matches!(entry.state, State::Deleted | State::Trashed)
                     && (live.needs(&entry.place) || missing.as_ref() == Some(&entry.place))
                     && !damage.lost.contains(&entry.place)
             });
             let needed: Vec<usize> = needed.map(|(index, _)| index).collect();
             if !needed.is_empty() {
-                let more = put_back(job, *id, batch, &needed).await?;
+                let mut batch = Batch { entries: done.entries.iter().collect(), ..done.batch.clone() };
+                let more = put_back(job, done.id, &mut batch, &needed).await?;
+                *done = Done::new(done.id, batch);
                 damage.restored.extend(more.restored);
                 damage.lost.extend(more.lost);
             }
@@ -56,7 +72,7 @@ pub(super) async fn check(
             break;
         }
         // A manifest that is back may name more files that went.
-        let mut live = LiveSet::empty(head, &job.settings(head))?;
+        let mut live = LiveSet::empty(job, head)?;
         missing = live.add_table(head, &Report::default()).await.err().and_then(|error| error.missing_file().cloned());
         rebuilt = Some(live);
     }

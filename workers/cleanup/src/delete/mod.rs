@@ -32,7 +32,7 @@ pub(crate) struct Deleter<'a> {
     saved: Option<&'a SavedPlan>,
     open: VecDeque<OpenBatch>,
     /// The batches whose files this job has removed or found gone.
-    done: Vec<(BatchId, Batch)>,
+    done: Vec<damage::Done>,
     failures: Failures,
 }
 
@@ -92,7 +92,9 @@ impl<'a> Deleter<'a> {
     pub(crate) fn leave_out_what_is_on_record(&self, plan: &mut Plan) {
         let recorded: HashSet<&Place> =
             self.open_batches().flat_map(Batch::unsettled).map(|(_, entry)| &entry.place).collect();
-        plan.files.retain(|file| !recorded.contains(&file.place));
+        if !recorded.is_empty() {
+            plan.files.retain(|file| !recorded.contains(&file.place));
+        }
         for removal in self.open_batches().map(|batch| &batch.removal) {
             plan.removal.snapshot_ids.retain(|id| !removal.snapshot_ids.contains(id));
             plan.removal.ref_names.retain(|name| !removal.ref_names.contains(name));
@@ -204,7 +206,7 @@ impl<'a> Deleter<'a> {
         for outcome in &outcomes {
             batch.entries[outcome.index].state = outcome.state;
         }
-        self.done.push((id, batch));
+        self.done.push(damage::Done::new(id, batch));
         Ok(self.job.journal.settle(id, Settlement { outcomes, snapshots_expired, trash_emptied: false }).await?)
     }
 

@@ -22,7 +22,7 @@ pub(crate) async fn delete(job: &Job, guarded: &Guarded, base: &Table) -> Result
     }
     let head = job.reload(base).await?;
     // No snapshot names a metadata file, so no manifest is read.
-    let mut live = LiveSet::empty(&head, &job.settings(&head))?;
+    let mut live = LiveSet::empty(job, &head)?;
     live.add_snapshots(&head, Vec::new(), &job.report).await?;
     let has_left =
         |file: &Place| is_metadata_name(file.name()) && live.scope.owns(file) && live.hold_on(file).is_none();

@@ -85,8 +85,8 @@ impl<'a> Choice<'a> {
         self.plan.describe(job);
         let data = self.files.iter().filter(|(_, file)| file.content == Content::Data);
         job.report.note("rows-planned", data.fold(0, |rows: i64, (_, file)| rows.saturating_add(file.rows)));
-        let partitions: BTreeSet<&str> =
-            self.plan.files.iter().filter_map(|file| Some(file.rows.as_ref()?.partition.as_str())).collect();
+        let partitions: BTreeSet<String> =
+            self.plan.files.iter().filter_map(|file| Some(file.rows?.partition)).collect();
         job.report.note("partitions-planned", partitions.len());
         job.report.note_list("partitions", partitions.iter().filter(|label| !label.is_empty()));
     }

@@ -3,6 +3,7 @@
 //! An Avro file that is cut between two blocks is still valid Avro, so each is checked against what its parent records.
 
 mod avro;
+mod cache;
 mod container;
 mod datum;
 mod edit;
@@ -11,13 +12,18 @@ mod position_deletes;
 mod rewrite;
 mod summary;
 
+use std::sync::Arc;
+
 use avro::{How, Record, Wanted};
+pub use cache::ManifestCache;
+use cache::{Key, Paths};
 pub use datum::Datum;
 pub use entries::{Bounds, FileEntry, Partition};
 pub use rewrite::Dropping;
 pub use summary::Totals;
 
 use crate::metadata::Snapshot;
+use crate::table::Locator;
 use crate::{Error, Place, Result, Table, blocking};
 
 /// One snapshot's manifests.
@@ -65,6 +71,11 @@ impl ManifestRef {
     /// A manifest that no list describes.
     pub fn unlisted(place: Place) -> Self {
         ManifestRef { place, spec_id: None, sequence: 0, length: None, live_count: None, deleted_count: None }
+    }
+
+    /// As its list records it, or 0.
+    pub fn live_count(&self) -> usize {
+        self.live_count.and_then(|count| count.try_into().ok()).unwrap_or(0)
     }
 
     /// Some sound tables record wrong lengths, so the length counts only where the counts are absent.
@@ -126,11 +137,11 @@ impl Table {
         let contents = self.storage.read(&place).await?;
         let locator = self.locator.clone();
         blocking(move || {
-            let mut manifests = Vec::new();
+            let (mut manifests, mut locate) = (Vec::new(), locator.for_many());
             avro::read(&contents, |row: ListRow| {
                 let path = row.path.ok_or("an entry has no manifest path")?;
                 manifests.push(ManifestRef {
-                    place: locator.locate(&path).map_err(|error| error.to_string())?,
+                    place: locate(&path).map_err(|error| error.to_string())?,
                     spec_id: row.spec_id,
                     sequence: row.sequence,
                     length: row.length,
@@ -146,26 +157,70 @@ impl Table {
     }
 
     pub async fn read_manifest(&self, manifest: ManifestRef) -> Result<Manifest> {
+        self.decode_manifest(manifest, None).await
+    }
+
+    /// Even what the cache has is looked up in storage, so a manifest that has gone is still an error.
+    pub async fn read_manifest_through(
+        &self,
+        cache: Option<&Arc<ManifestCache>>,
+        manifest: ManifestRef,
+    ) -> Result<Manifest> {
+        let Some(cache) = cache.filter(|cache| cache.is_for(&manifest)) else {
+            return self.read_manifest(manifest).await;
+        };
+        let stat = self.storage.stat(vec![manifest.place.clone()]).await?.pop().flatten();
+        let Some((stat, key)) = stat.and_then(|stat| Some((stat, Key::of(&manifest, stat)?))) else {
+            return self.read_manifest(manifest).await;
+        };
+        let (shelf, locator) = (cache.clone(), self.locator.clone());
+        match blocking(move || recall(&shelf.get(key)?, &locator)).await {
+            Some(live_files) => Ok(Manifest { place: manifest.place, size: stat.size, live_files }),
+            None => self.decode_manifest(manifest, Some((cache.clone(), key))).await,
+        }
+    }
+
+    async fn decode_manifest(
+        &self,
+        manifest: ManifestRef,
+        cache: Option<(Arc<ManifestCache>, Key)>,
+    ) -> Result<Manifest> {
         let contents = self.storage.read(&manifest.place).await?;
         let locator = self.locator.clone();
         blocking(move || {
-            let mut live_files = Vec::new();
-            let mut deleted = 0;
+            let (mut live_files, mut paths, mut deleted) = (Vec::new(), Paths::default(), 0);
+            let mut locate = locator.for_many();
             avro::read(&contents, |row: EntryRow| {
-                if is_live(row.status)? {
-                    let place = locator.locate(&row.path.ok_or(NO_PATH)?).map_err(|error| error.to_string())?;
-                    live_files.push(ContentFile { place, size: row.size, content: content_of(row.content)? });
-                } else {
+                if !is_live(row.status)? {
                     deleted += 1;
+                    return Ok(());
+                }
+                let path = row.path.ok_or(NO_PATH)?;
+                let place = locate(&path).map_err(|error| error.to_string())?;
+                live_files.push(ContentFile { place, size: row.size, content: content_of(row.content)? });
+                if cache.is_some() {
+                    paths.push(row.content, row.size, &path);
                 }
                 Ok(())
             })
             .and_then(|()| manifest.check(live_files.len() as i64, deleted, contents.len() as i64))
             .map_err(|problem| Error::corrupt(&manifest.place, problem))?;
+            if let Some((cache, key)) = cache {
+                cache.put(key, &paths);
+            }
             Ok(Manifest { place: manifest.place, size: contents.len() as u64, live_files })
         })
         .await
     }
+}
+
+fn recall(paths: &Paths, locator: &Locator) -> Option<Vec<ContentFile>> {
+    let (mut files, mut locate) = (Vec::new(), locator.for_many());
+    paths.try_for_each(|content, size, path| {
+        files.push(ContentFile { place: locate(path).ok()?, size, content: content_of(content).ok()? });
+        Some(())
+    })?;
+    Some(files)
 }
 
 const EXISTING: i64 = 0;

@@ -3,9 +3,11 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
+use rustix::fs::{AtFlags, Mode, OFlags, unlinkat};
 
 use super::walk::{self, is_absent, stat_of};
 use super::{Child, FileStat, Found, MAX_FILE_BYTES, Skip, Storage, Transfer, too_large};
@@ -80,7 +82,13 @@ impl Storage for LocalDisk {
     }
 
     async fn delete(&self, files: Vec<Place>) -> Vec<Result<()>> {
-        blocking(move || files.iter().map(|file| on("delete", file, remove_with_checksum)).collect()).await
+        let share = files.len().div_ceil(threads()).max(100);
+        let mut files = files.into_iter();
+        let shares = std::iter::from_fn(|| {
+            Some(files.by_ref().take(share).collect::<Vec<_>>()).filter(|share| !share.is_empty())
+        });
+        let deletes: Vec<_> = shares.map(|share| blocking(move || delete_each(&share))).collect();
+        futures::future::join_all(deletes).await.into_iter().flatten().collect()
     }
 
     async fn move_files(&self, moves: Vec<(Place, Place)>) -> Vec<Result<Transfer>> {
@@ -164,16 +172,43 @@ fn checksum_of(path: &Path) -> PathBuf {
 }
 
 fn remove(path: &Path) -> io::Result<()> {
-    match fs::remove_file(path) {
+    unless_gone(fs::remove_file(path))
+}
+
+fn unless_gone(removal: io::Result<()>) -> io::Result<()> {
+    match removal {
         // A name that is too long to exist, as a long name's checksum can be, is gone too.
         Err(error) if is_absent(&error) || error.kind() == ErrorKind::InvalidFilename => Ok(()),
         other => other,
     }
 }
 
-fn remove_with_checksum(path: &Path) -> io::Result<()> {
-    remove(path)?;
-    remove(&checksum_of(path))
+/// Keeps each folder open while it works there, which spares the system from walking the whole path each time.
+fn delete_each(files: &[Place]) -> Vec<Result<()>> {
+    let mut open: Option<(&str, Option<File>)> = None;
+    let mut results = Vec::with_capacity(files.len());
+    for file in files {
+        let (folder, name) = file.as_str().rsplit_once('/').unwrap_or_default();
+        open.take_if(|(known, _)| *known != folder);
+        results.push(on("delete", file, |path| match &open.get_or_insert_with(|| (folder, open_folder(folder))).1 {
+            Some(folder) => [name, &format!(".{name}.crc")]
+                .into_iter()
+                .try_for_each(|name| unless_gone(unlinkat(folder, name, AtFlags::empty()).map_err(io::Error::from))),
+            None => remove(path).and_then(|()| remove(&checksum_of(path))),
+        }));
+    }
+    results
+}
+
+fn open_folder(folder: &str) -> Option<File> {
+    rustix::fs::open(folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).ok().map(File::from)
+}
+
+/// How many threads work on the disk for one job.
+pub(super) fn threads() -> usize {
+    static THREADS: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(8));
+    *THREADS
 }
 
 fn is_there(path: &Path) -> io::Result<bool> {

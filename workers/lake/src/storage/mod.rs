@@ -120,6 +120,6 @@ pub trait Storage: Send + Sync {
 
     /// How many files below `folder` are best checked and deleted together.
     fn batch_size(&self, _folder: &Place) -> usize {
-        1_000
+        5_000
     }
 }

@@ -8,6 +8,7 @@ use icesweep_settings::Properties;
 
 use super::object::{Grant, ObjectStores, Vendor};
 use super::{Child, FileStat, Found, Skip, Storage, Transfer};
+use crate::manifest::ManifestCache;
 use crate::{Place, Result, Traffic};
 
 /// What one job reaches files through, whichever catalog names them.
@@ -15,12 +16,13 @@ use crate::{Place, Result, Traffic};
 pub struct Access {
     pub disk: Arc<dyn Storage>,
     pub traffic: Arc<Traffic>,
+    pub cache: Option<Arc<ManifestCache>>,
 }
 
 impl Access {
-    /// With no rate limits.
+    /// With no rate limits and no cache.
     pub fn new(disk: Arc<dyn Storage>) -> Self {
-        Access { disk, traffic: Arc::default() }
+        Access { disk, traffic: Arc::default(), cache: None }
     }
 
     pub fn storage(&self, properties: &Properties) -> Arc<dyn Storage> {

@@ -2,13 +2,15 @@
 
 use std::fs::{self, DirEntry, Metadata};
 use std::io::{self, ErrorKind};
+use std::panic::resume_unwind;
+use std::sync::{Mutex, PoisonError};
 use std::time::UNIX_EPOCH;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use tokio::sync::mpsc;
 
-use super::local::on;
+use super::local::{on, threads};
 use super::{FileStat, Found, Skip};
 use crate::{Place, Result, blocking};
 
@@ -46,35 +48,63 @@ pub(super) fn from_blocking<T: Send + 'static>(
 }
 
 pub(super) fn stream(root: Place, skip: Skip) -> BoxStream<'static, Result<Vec<Found>>> {
-    from_blocking(move |chunks| walk(root, &skip, chunks))
+    from_blocking(move |chunks| {
+        if root.local_path().is_some() && root.real() != root {
+            chunks.push(Found::Symlink { target: root.real(), link: root });
+            return Ok(());
+        }
+        // Down to the first level that has enough folders to share among threads.
+        let mut folders = vec![root];
+        while (1..threads()).contains(&folders.len()) {
+            for folder in std::mem::take(&mut folders) {
+                list(&folder, &skip, &mut folders, chunks)?;
+            }
+        }
+        let (count, shared, sender) = (threads().min(folders.len()), Mutex::new(folders), &chunks.sender);
+        let work = || walk_shared(&shared, &skip, Chunks { chunk: Vec::new(), sender: sender.clone() });
+        let rests = std::thread::scope(|scope| {
+            let walkers: Vec<_> = (0..count).map(|_| scope.spawn(work)).collect();
+            walkers
+                .into_iter()
+                .map(|walker| walker.join().unwrap_or_else(|panic| resume_unwind(panic)))
+                .collect::<Result<Vec<_>>>()
+        })?;
+        chunks.chunk.extend(rests.into_iter().flatten());
+        Ok(())
+    })
 }
 
-fn walk(root: Place, skip: &Skip, chunks: &mut Chunks<Found>) -> Result<()> {
-    let mut folders = Vec::new();
-    if root.local_path().is_some() && root.real() != root {
-        chunks.push(Found::Symlink { target: root.real(), link: root });
-    } else {
-        folders.push(root);
+/// Returns the findings that it has yet to send.
+fn walk_shared(folders: &Mutex<Vec<Place>>, skip: &Skip, mut chunks: Chunks<Found>) -> Result<Vec<Found>> {
+    let mut deeper = Vec::new();
+    loop {
+        let next = {
+            let mut folders = folders.lock().unwrap_or_else(PoisonError::into_inner);
+            folders.append(&mut deeper);
+            folders.pop().filter(|_| chunks.is_wanted())
+        };
+        let Some(folder) = next else { return Ok(chunks.chunk) };
+        list(&folder, skip, &mut deeper, &mut chunks)?;
     }
-    while let Some(folder) = folders.pop().filter(|_| chunks.is_wanted()) {
-        on("list", &folder, |path| {
-            let entries = match fs::read_dir(path) {
-                Err(error) if is_absent(&error) => return Ok(()),
-                other => other?,
+}
+
+fn list(folder: &Place, skip: &Skip, subfolders: &mut Vec<Place>, chunks: &mut Chunks<Found>) -> Result<()> {
+    on("list", folder, |path| {
+        let entries = match fs::read_dir(path) {
+            Err(error) if is_absent(&error) => return Ok(()),
+            other => other?,
+        };
+        for entry in entries {
+            let found = match look_at(folder, &entry?, skip, subfolders) {
+                Err(error) if is_absent(&error) => None,
+                found => found?,
             };
-            for entry in entries {
-                let found = match look_at(&folder, &entry?, skip, &mut folders) {
-                    Err(error) if is_absent(&error) => None,
-                    found => found?,
-                };
-                if found.is_some_and(|found| !chunks.push(found)) {
-                    break;
-                }
+            if found.is_some_and(|found| !chunks.push(found)) {
+                break;
             }
-            Ok(())
-        })?;
-    }
-    Ok(())
+        }
+        Ok(())
+    })
 }
 
 fn look_at(folder: &Place, entry: &DirEntry, skip: &Skip, folders: &mut Vec<Place>) -> io::Result<Option<Found>> {

@@ -34,6 +34,7 @@ CREATE TABLE IF NOT EXISTS table_process (
 ) {options};
 CREATE INDEX table_process_by_table ON table_process (table_id, create_time, process_id);
 CREATE INDEX table_process_by_time ON table_process (create_time, process_id);
+CREATE INDEX table_process_by_type ON table_process (process_type, create_time, process_id);
 CREATE INDEX table_process_queue ON table_process (status, table_id, scheduled, ready_at, process_id);
 
 CREATE TABLE IF NOT EXISTS process_attempt (

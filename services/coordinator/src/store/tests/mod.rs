@@ -148,10 +148,14 @@ impl Bench {
         }
         self.store.renew_node("node", "").await.unwrap();
         let owner = self.own_all("node").await;
-        for table_id in self.store.tables_to_repair(&owner).await.unwrap() {
+        let broken = async || {
+            let unnoticed = self.store.unnoticed_tables(&owner).await.unwrap();
+            self.store.tables_to_repair(&owner).await.unwrap().into_iter().chain(unnoticed).collect::<Vec<_>>()
+        };
+        for table_id in broken().await {
             self.store.repair_table(&owner, table_id).await.unwrap();
         }
-        assert_eq!(self.store.tables_to_repair(&owner).await.unwrap(), [].into());
+        assert_eq!(broken().await, [0; 0]);
     }
 
     async fn lapse_leases(&self) {

@@ -1,11 +1,12 @@
 //! Lists everything below a prefix, as a stream.
 //!
 //! A flat listing takes the fewest requests, but its pages come one after another. So once one subfolder has filled a
-//! few pages, its siblings are likely to be large too, and each gets a listing of its own. That needs a folder's keys
-//! to come together, so a listing splits only while they ascend, by bytes or folder by folder.
+//! few pages, its siblings are likely to be large too, and the listing starts again as one for each subfolder. Nothing
+//! is assumed about the order of keys: those that were seen before the split are passed over.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::io;
+use std::sync::Arc;
 
 use futures::stream::{BoxStream, FuturesUnordered};
 use futures::{FutureExt, StreamExt};
@@ -27,45 +28,28 @@ struct Cursor {
     /// The folder of the whole walk, in the spelling that this listing uses.
     root: Place,
     query: Query,
-    /// The folder at whose end it stops. What lies beyond has been given to others.
-    own: String,
-    /// The subfolder of `own` that its latest pages lay in, and how many did.
+    /// The subfolder that its latest pages lay in, and how many did.
     run: (String, usize),
-    last_key: String,
     /// `None` once it will split no more.
-    seen: Option<BTreeSet<String>>,
+    seen: Option<HashSet<String>>,
+    /// What the listings that it was split from have shown already.
+    shown: Vec<Arc<HashSet<String>>>,
 }
 
 impl Cursor {
-    fn new(root: Place, prefix: String) -> Self {
-        let query = Query { prefix: prefix.clone(), ..Query::default() };
-        Cursor {
-            root,
-            query,
-            own: prefix,
-            run: (String::new(), 0),
-            last_key: String::new(),
-            seen: Some(BTreeSet::new()),
-        }
+    fn new(root: Place, prefix: String, shown: Vec<Arc<HashSet<String>>>) -> Self {
+        let query = Query { prefix, ..Query::default() };
+        Cursor { root, query, run: (String::new(), 0), seen: Some(HashSet::new()), shown }
     }
 
     /// Takes note of a page, and says whether it is time to split.
     fn note(&mut self, objects: &[(String, FileStat)]) -> bool {
+        self.seen.take_if(|seen| seen.len() > MOST_KEYS_REMEMBERED);
         let Some(seen) = &mut self.seen else { return false };
-        // A folder's marker may come long before its contents.
-        seen.extend(objects.iter().map(|(key, _)| key.clone()).filter(|key| !key.ends_with('/')));
-        let mut is_ordered = seen.len() <= MOST_KEYS_REMEMBERED;
-        for key in objects.iter().map(|(key, _)| key).filter(|key| !key.ends_with('/')) {
-            is_ordered &= *key > self.last_key || key.split('/').gt(self.last_key.split('/'));
-            self.last_key.clone_from(key);
-        }
-        if !is_ordered {
-            self.seen = None;
-            return false;
-        }
-        let subfolder = |(key, _): &(String, FileStat)| {
-            Some(format!("{}{}/", self.own, key.strip_prefix(&self.own)?.split_once('/')?.0))
-        };
+        seen.extend(objects.iter().map(|(key, _)| key.clone()));
+        let own = &self.query.prefix;
+        let subfolder =
+            |(key, _): &(String, FileStat)| Some(format!("{own}{}/", key.strip_prefix(own)?.split_once('/')?.0));
         let is_whole_page = |folder: &String| objects.iter().all(|(key, _)| key.starts_with(folder));
         self.run = match objects.first().and_then(subfolder).filter(is_whole_page) {
             Some(folder) if folder == self.run.0 => (folder, self.run.1 + 1),
@@ -75,22 +59,16 @@ impl Cursor {
         self.run.1 >= PAGES_BEFORE_SPLIT
     }
 
-    /// Narrows this listing to the subfolder that it is in. `beside` keeps only what it has yet to reach.
-    fn split(&mut self, beside: &mut Page) {
-        let is_worthwhile = beside.next.is_none() && beside.folders.len() <= MOST_SIBLINGS;
-        let Some(seen) = self.seen.as_ref().filter(|_| is_worthwhile) else {
-            (self.seen, *beside) = (None, Page::default());
-            return;
-        };
-        beside.objects.retain(|(key, _)| !seen.contains(key));
-        beside.folders.retain(|folder| seen.range(folder.clone()..).next().is_none_or(|key| !key.starts_with(folder)));
-        self.own = std::mem::take(&mut self.run).0;
+    fn keep_new(&self, objects: &mut Vec<(String, FileStat)>) {
+        objects.retain(|(key, _)| {
+            key.starts_with(&self.query.prefix) && !self.shown.iter().any(|keys| keys.contains(key))
+        });
     }
 }
 
 pub(super) fn walk(stores: ObjectStores, folder: &Place, skip: Skip) -> BoxStream<'static, Result<Vec<Found>>> {
     let roots = folder.spellings().filter(|root| !root.is_odd() || !root.has_dot_segments());
-    let waiting: Vec<Cursor> = roots.map(|root| Cursor::new(root.clone(), prefix_of(&root))).collect();
+    let waiting: Vec<Cursor> = roots.map(|root| Cursor::new(root.clone(), prefix_of(&root), Vec::new())).collect();
     let state = (waiting, FuturesUnordered::new(), stores, skip);
     let chunks = futures::stream::try_unfold(state, async |(mut waiting, mut running, stores, skip)| {
         let may_split = waiting.len() + running.len() < REQUESTS_AT_ONCE;
@@ -112,26 +90,27 @@ async fn step(
     skip: Skip,
 ) -> Result<(Vec<Found>, Vec<Cursor>)> {
     let Page { mut objects, next, .. } = stores.page(&cursor.root, &cursor.query).await?;
-    let listed = objects.len();
-    objects.retain(|(key, _)| key.starts_with(&cursor.own));
-    let has_left_own = objects.len() < listed && cursor.own != cursor.query.prefix;
     let (root, root_prefix) = (cursor.root.clone(), prefix_of(&cursor.root));
     let is_skipped =
         |key: &str| key.strip_prefix(&root_prefix).is_none_or(|path| path.split('/').any(|name| skip(name)));
+    let is_to_split = next.is_some() && cursor.note(&objects) && may_split;
+    cursor.keep_new(&mut objects);
 
     let mut cursors = Vec::new();
-    if next.is_some() && !has_left_own {
-        if cursor.note(&objects) && may_split {
-            let query = Query { prefix: cursor.own.clone(), is_shallow: true, ..Query::default() };
-            let mut beside = stores.page(&root, &query).await?;
-            cursor.split(&mut beside);
-            objects.extend(beside.objects);
-            let folders = beside.folders.into_iter().filter(|folder| !is_skipped(folder));
-            cursors.extend(folders.map(|folder| Cursor::new(root.clone(), folder)));
+    cursor.query.token = next;
+    if let Some(seen) = cursor.seen.take_if(|_| is_to_split) {
+        let query = Query { prefix: cursor.query.prefix.clone(), is_shallow: true, ..Query::default() };
+        let mut level = stores.page(&root, &query).await?;
+        if level.next.is_none() && (1..=MOST_SIBLINGS).contains(&level.folders.len()) {
+            cursor.shown.push(Arc::new(seen));
+            cursor.keep_new(&mut level.objects);
+            objects.extend(level.objects);
+            let folders = level.folders.into_iter().filter(|folder| !is_skipped(folder));
+            cursors.extend(folders.map(|folder| Cursor::new(root.clone(), folder, cursor.shown.clone())));
+            cursor.query.token = None;
         }
-        cursor.query.token = next;
-        cursors.push(cursor);
     }
+    cursors.extend(cursor.query.token.is_some().then_some(cursor));
     // A key that ends in a slash only marks a folder.
     let files = objects.into_iter().filter(|(key, _)| !key.ends_with('/') && !is_skipped(key));
     let found = files.map(|(key, stat)| match root.with_key(&key).filter(|place| !place.has_dot_segments()) {
