@@ -2,12 +2,12 @@
 
 from contextlib import ExitStack
 from datetime import datetime
-from itertools import accumulate
+from itertools import accumulate, count
 
 import pytest
 
 from harness.effects import plant_orphan
-from harness.fleet import add_folder_catalog, set_policy, start_of
+from harness.fleet import add_folder_catalog, set_policy, start_of, tables
 from harness.product import coordinator, worker
 from harness.tables import gate_on, load_folder
 from harness.waiting import wait_for
@@ -53,8 +53,8 @@ def test_a_capped_catalog_leaves_the_other_slots_to_others(node, start_worker, t
             gates.enter_context(gate_on(load_folder(folder)))
         cli("run", SWEEP, "big.db.*", "--no-wait")
 
-        def running(count):
-            wait_for(f"{count} jobs", lambda: len(cli.processes("--catalog", "big", "--status", "running")) >= count)
+        def running(jobs):
+            wait_for(f"{jobs} jobs", lambda: len(cli.processes("--catalog", "big", "--status", "running")) >= jobs)
             # This was queued after them, so they have all had their chance.
             orphan = plant_orphan(load_folder(small))
             cli.run(SWEEP, "small.db.t0")
@@ -104,3 +104,32 @@ def test_asked_for_runs_go_ahead_of_scheduled_ones(node, start_worker, tmp_path)
         order = finished(cli)
     assert {process["processId"] for process in order[:3]} == asked
     assert len({process["table"] for process in order[3:] if process["scheduled"]}) == 5
+
+
+@pytest.mark.parametrize("server", ["postgres", "mariadb"])
+def test_the_cap_holds_across_coordinators_while_policies_change(server, request, tmp_path):
+    url = request.getfixturevalue(server).new_database().url
+    restless = {
+        f"{SWEEP}.interval": "1s",
+        "clean-orphan-file.min-existing-time-minutes": "0",
+        "safety.min-orphan-age": "0",
+    }
+    with (
+        coordinator(url, tmp_path / "a.log", "--discovery-interval", "1s") as a,
+        coordinator(url, tmp_path / "b.log", "--discovery-interval", "1s") as b,
+        worker(a.url, tmp_path / "worker-a.log"),
+        worker(b.url, tmp_path / "worker-b.log"),
+    ):
+        add_folder_catalog(a.cli, tmp_path / "big", 12, restless | {CAP: "3"})
+        set_policy(a.cli, "big", {"clean-orphan-file.enabled": "true"})
+        days = count(1)
+
+        def change_and_count():
+            for each in a, b:
+                set_policy(each.cli, "big.db.*", {"snapshot.keep.duration": f"{next(days)}d"})
+            return len(a.cli.processes("--status", "success")) >= 36
+
+        wait_for("three rounds of sweeps", change_and_count)
+        set_policy(b.cli, "big", {"clean-orphan-file.enabled": "false"})
+        wait_for("the schedules to go", lambda: not any(table["schedules"] for table in tables(a.cli).values()))
+        assert most_at_once(finished(a.cli)) <= 3

@@ -3,8 +3,9 @@
 import pytest
 
 from harness.effects import error_line, plant_orphan, untouched
+from harness.fleet import Clock
 from harness.product import Daemon, serve
-from harness.tables import EXPIRE_ALL, Lake, gate_on, plant, read_snapshots
+from harness.tables import EXPIRE_ALL, gate_on, plant, read_snapshots
 from harness.waiting import wait_for
 
 SWEEP, EXPIRE = "clean-orphan-files", "expire-snapshots"
@@ -85,15 +86,13 @@ def test_a_catalogs_pause_outlasts_adding_it_again(lake, cli):
         assert "paused" in error_line(cli("run", SWEEP, "lake.db.t", status=1))
 
 
-def test_a_paused_catalogs_schedules_wait_while_anothers_run(lake, cli, start, tmp_path):
-    other = Lake(tmp_path / "other")
+def test_a_paused_catalogs_schedules_wait_while_anothers_run(lake, cli, start):
     orphan = plant_orphan(lake.create(properties=SCHEDULED))
-    other.create(properties=SCHEDULED)
     lake.register(cli)
-    cli("catalog", "add", "other", "--type", "sql", "--uri", other.uri, "-p", "catalog-name=lake")
+    clock = Clock(lake, cli)
     cli("cluster", "pause", "--catalog", "lake")
     with start():
-        wait_for("the other's runs", lambda: len(cli.processes("--status", "success")) >= 3, interval=0.2)
+        clock.wait(3)
         assert orphan.exists() and cli.processes("--catalog", "lake") == []
         cli("cluster", "resume", "--catalog", "lake")
         wait_for("the sweep", lambda: not orphan.exists())

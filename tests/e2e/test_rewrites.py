@@ -17,6 +17,8 @@ TYPES = {
     "float": ("'NaN'", "-1.5"),
     "double": ("'-0.0'", "'Infinity'"),
     "decimal(20, 4)": ("-12.5", "1234567890123456.789"),
+    # Avro's schema then refers to the first by name.
+    "numeric(20, 4)": ("0", "1"),
     "string": ("''", "'é /%'"),
     "binary": ("X'00'", "X'ff80'"),
     "timestamp": ("'1969-12-31 23:59:59'", "'2024-03-10 12:00:00'"),

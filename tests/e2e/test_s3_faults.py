@@ -280,6 +280,7 @@ ORDERS = {
     "backwards": lambda key: [-byte for byte in key.encode()],
     # Shuffled, but for a run of one folder that would make an ordered listing fan out.
     "scattered": lambda key: 1 << 31 if "/part=b/" in key and key[-2] == "/" else zlib.crc32(key.encode()),
+    "shard by shard": lambda key: (zlib.crc32(key.encode()) % 2, key),
 }
 
 
