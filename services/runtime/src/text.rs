@@ -30,8 +30,15 @@ fn is_secret(name: &str) -> bool {
 
 /// Hides a URI's password and secret parameters. It works on the text, so a malformed URI is hidden too.
 pub fn redact_uri(uri: &str) -> String {
-    let Some((scheme, rest)) = uri.split_once("://") else { return redact_parameters(uri) };
-    let rest = redact_parameters(rest);
+    let Some((scheme, whole)) = uri.split_once("://") else { return redact_parameters(uri) };
+    let rest = redact_parameters(whole);
+    // What looked like a secret parameter may be the end of a password, unless a port follows the first colon.
+    let is_port = |text: &str| text.split(['/', '?']).next().is_some_and(|port| port.parse::<u16>().is_ok());
+    if rest.matches('@').count() < whole.matches('@').count()
+        && let Some((user, _)) = rest.split_once(':').filter(|(_, after)| !is_port(after))
+    {
+        return format!("{scheme}://{user}:{HIDDEN}");
+    }
     // A password may hold any character unescaped, so it is taken to run to the last `@`.
     match rest.rsplit_once('@').and_then(|(login, host)| Some((login.split_once(':')?.0, host))) {
         Some((user, host)) => format!("{scheme}://{user}:{HIDDEN}@{host}"),
@@ -63,6 +70,13 @@ mod tests {
         assert_eq!(redact_uri(&"?=".repeat(100_000)), "?=***");
         assert_eq!(redact_value("s3.secret-access-key", "abc"), "***");
         assert_eq!(redact_uri("sqlite:////data/catalog.db"), "sqlite:////data/catalog.db");
+    }
+
+    #[test]
+    fn a_password_that_looks_like_parameters_is_hidden_whole() {
+        for password in ["ab?key=c", "a@b?x=y?z", "a?b=://c"] {
+            assert_eq!(redact_uri(&format!("postgresql://me:{password}@db/x")), "postgresql://me:***");
+        }
     }
 
     #[test]

@@ -1,10 +1,13 @@
 //! Iceberg tables as a cleanup needs them: catalogs, storage, paths, metadata, manifests and commits.
 //!
 //! This crate knows no action. It does not read through the `iceberg` crate, which drops a v1 table's refs, loses
-//! unknown fields and accepts a manifest that is cut short; `tests/lake.rs` pins those faults.
+//! unknown fields and accepts a manifest that is cut short; `tests/lake/` pins those faults.
 
 pub mod catalog;
 mod error;
+// Clippy sees it too, so that it keeps compiling.
+#[cfg(any(fuzzing, clippy))]
+pub mod fuzzing;
 pub mod manifest;
 pub mod metadata;
 mod net;
@@ -20,7 +23,7 @@ pub use table::{Table, TableName};
 
 /// Runs blocking or CPU-heavy work away from the async threads. A panic reaches the caller.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    joined(tokio::task::spawn_blocking(work)).await
+    if cfg!(fuzzing) { work() } else { joined(tokio::task::spawn_blocking(work)).await }
 }
 
 /// For work that holds a lock or a slot while it waits: it carries on even if its caller stops polling it for a time.

@@ -33,7 +33,7 @@ const PARAMETERS: [(&str, &str); 9] = [
 ];
 
 #[derive(Debug, PartialEq, Eq)]
-enum Target {
+pub(super) enum Target {
     Sqlite(String),
     Postgres(Url),
     MySql(Url),
@@ -74,7 +74,7 @@ async fn pool<D: sqlx::Database>(options: <D::Connection as Connection>::Options
     Ok(PoolOptions::new().max_connections(1).acquire_timeout(TIMEOUT).connect_lazy_with(options))
 }
 
-fn parse(uri: &str, properties: &Properties) -> Option<Target> {
+pub(super) fn parse(uri: &str, properties: &Properties) -> Option<Target> {
     let uri = uri.trim();
     let uri =
         uri.split_at_checked(5).filter(|(start, _)| start.eq_ignore_ascii_case("jdbc:")).map_or(uri, |(_, rest)| rest);

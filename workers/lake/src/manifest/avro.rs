@@ -2,17 +2,19 @@
 //!
 //! Fields are found by Iceberg field id in the file's own schema, because writers disagree on names and order.
 
+use std::cell::Cell;
 use std::fmt;
 use std::io::BufRead;
 
-use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_avro_fast::Schema;
 use serde_avro_fast::de::read::SliceRead;
 use serde_avro_fast::de::{DeserializerConfig, DeserializerState};
 use serde_json::Value;
 
 use super::container::Container;
-use super::datum::Datum;
+use super::datum::{AnyValue, Datum, MAX_VALUES};
+use super::schema::{self, OWN_NAME, fields_of};
 use crate::metadata::FIRST_PARTITION_FIELD_ID;
 
 /// A field to read. Its name counts only in a schema that has no ids.
@@ -51,44 +53,50 @@ enum Step {
 
 pub(super) fn read<R: Record>(contents: &[u8], mut each: impl FnMut(R) -> Result<(), String>) -> Result<(), String> {
     let mut container = Container::open(contents)?;
-    let mut fields: Value = serde_json::from_str(container.schema).map_err(|problem| problem.to_string())?;
-    drop_logical_types(&mut fields);
-    let schema = fields.to_string().parse::<Schema>().map_err(|problem| problem.to_string())?;
+    let fields = schema::plain(&serde_json::from_str(container.schema).map_err(|problem| problem.to_string())?)?;
+    let schema = decoder_schema(&fields)?;
     let root = Step::Enter(plan(&fields, R::WANTED));
     while let Some((count, block)) = container.next_block()? {
-        let mut config = DeserializerConfig::new(&schema);
-        // Every real item takes at least a byte, so a corrupt count cannot keep the decoder busy.
-        config.max_seq_size = block.len();
-        let mut state = DeserializerState::with_config(SliceRead::new(&block), config);
+        let mut state = decoder(&schema, &block);
         for _ in 0..count {
             let mut record = R::default();
-            let field = Field { step: &root, record: &mut record };
+            let field = Field { step: &root, record: &mut record, room: &Cell::new(MAX_VALUES) };
             field.deserialize(state.deserializer()).map_err(|problem| problem.to_string())?;
             each(record)?;
         }
         if !state.into_reader().fill_buf().is_ok_and(<[u8]>::is_empty) {
-            return Err("a block holds more than its count of records".to_owned());
+            return Err(SURPLUS.to_owned());
         }
     }
     Ok(())
 }
 
-/// The decoder converts even a value that it skips, and a wide decimal does not fit its type.
-pub(super) fn drop_logical_types(schema: &mut Value) {
-    match schema {
-        Value::Object(members) => {
-            members.remove("logicalType");
-            members.values_mut().for_each(drop_logical_types);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_logical_types),
-        _ => {}
-    }
+pub(super) const SURPLUS: &str = "a block holds more than its count of records";
+
+/// Takes the first record off `block`, once every count and length in it has proved true.
+pub(super) fn take_record<'a>(schema: &Schema, block: &mut &'a [u8]) -> Result<&'a [u8], String> {
+    let mut state = decoder(schema, block);
+    AnyValue(&Cell::new(MAX_VALUES)).deserialize(state.deserializer()).map_err(|problem| problem.to_string())?;
+    let left = state.into_reader().fill_buf().map_or(0, <[u8]>::len);
+    let (record, rest) = block.split_at(block.len() - left);
+    *block = rest;
+    Ok(record)
+}
+
+pub(super) fn decoder_schema(plain: &Value) -> Result<Schema, String> {
+    plain.to_string().parse::<Schema>().map_err(|problem| problem.to_string())
+}
+
+fn decoder<'s, 'a>(schema: &'s Schema, block: &'a [u8]) -> DeserializerState<'s, SliceRead<'a>> {
+    let mut config = DeserializerConfig::new(schema);
+    config.max_seq_size = block.len();
+    DeserializerState::with_config(SliceRead::new(block), config)
 }
 
 fn plan(schema: &Value, wanted: &[Wanted]) -> Vec<Step> {
     let step = |field: &Value| {
         let is_it =
-            |wanted: &&Wanted| field["field-id"].as_i64().map_or(field["name"] == wanted.name, |id| id == wanted.id);
+            |wanted: &&Wanted| field["field-id"].as_i64().map_or(field[OWN_NAME] == wanted.name, |id| id == wanted.id);
         match wanted.iter().find(is_it) {
             None => Step::Skip,
             Some(Wanted { id, how: How::Plain, .. }) => Step::Take(*id),
@@ -105,15 +113,11 @@ fn plan(schema: &Value, wanted: &[Wanted]) -> Vec<Step> {
     fields_of(schema).iter().map(step).collect()
 }
 
-/// The fields of a record, which may be optional.
-pub(super) fn fields_of(schema: &Value) -> &[Value] {
-    let record = schema.as_array().and_then(|union| union.iter().find(|kind| kind.is_object())).unwrap_or(schema);
-    record["fields"].as_array().map_or(&[], Vec::as_slice)
-}
-
 struct Field<'a, R> {
     step: &'a Step,
     record: &'a mut R,
+    /// How many more values of this record may be kept whole.
+    room: &'a Cell<usize>,
 }
 
 impl<'de, R: Record> DeserializeSeed<'de> for Field<'_, R> {
@@ -122,7 +126,7 @@ impl<'de, R: Record> DeserializeSeed<'de> for Field<'_, R> {
     fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<(), D::Error> {
         match self.step {
             Step::Skip => input.deserialize_ignored_any(IgnoredAny).map(drop),
-            Step::Whole(id) => Datum::deserialize(input).map(|datum| self.record.whole(*id, datum)),
+            Step::Whole(id) => AnyValue(self.room).deserialize(input).map(|datum| self.record.whole(*id, datum)),
             Step::Take(_) | Step::Enter(_) => input.deserialize_any(self),
         }
     }
@@ -155,7 +159,8 @@ impl<'de, R: Record> Visitor<'de> for Field<'_, R> {
         let Step::Enter(steps) = self.step else { return Err(de::Error::invalid_type(de::Unexpected::Map, &self)) };
         let mut steps = steps.iter();
         while fields.next_key::<IgnoredAny>()?.is_some() {
-            fields.next_value_seed(Field { step: steps.next().unwrap_or(&Step::Skip), record: self.record })?;
+            let step = steps.next().unwrap_or(&Step::Skip);
+            fields.next_value_seed(Field { step, record: self.record, room: self.room })?;
         }
         Ok(())
     }

@@ -6,10 +6,17 @@
 use std::borrow::Cow;
 use std::io::{self, Read};
 
+use crate::storage::MAX_FILE_BYTES;
+
 const MAGIC: &[u8] = b"Obj\x01";
 const SYNC_BYTES: usize = 16;
-/// PyIceberg writes a whole manifest as one block.
-const MAX_BLOCK_BYTES: usize = 1 << 30;
+/// A file may unpack to this much and `MAX_RATIO` times its size, all in one block if PyIceberg wrote it.
+const FREE_BYTES: usize = 64 << 20;
+const MAX_RATIO: usize = 512;
+/// It may hold this many records and one for each of its bytes. Each names another file, which costs more than a byte.
+const FREE_RECORDS: u64 = 1 << 20;
+/// Enough for xz's highest preset.
+const MAX_XZ_MEMORY: u64 = 128 << 20;
 
 /// A number of records, and their bytes.
 type Block<'a> = (u64, Cow<'a, [u8]>);
@@ -21,12 +28,26 @@ pub(super) struct Container<'a> {
     codec: &'a [u8],
     sync: &'a [u8],
     rest: &'a [u8],
+    bytes_allowed: usize,
+    records_allowed: u64,
 }
 
 impl<'a> Container<'a> {
     pub(super) fn open(contents: &'a [u8]) -> Result<Self, String> {
         let rest = contents.strip_prefix(MAGIC).ok_or("it is not an Avro file")?;
-        let mut container = Container { schema: "", header: Vec::new(), codec: b"null", sync: &[], rest };
+        let mut container = Container {
+            schema: "",
+            header: Vec::new(),
+            codec: b"null",
+            sync: &[],
+            rest,
+            bytes_allowed: contents
+                .len()
+                .saturating_mul(MAX_RATIO)
+                .saturating_add(FREE_BYTES)
+                .min(MAX_FILE_BYTES as usize),
+            records_allowed: FREE_RECORDS + contents.len() as u64,
+        };
         loop {
             let count = container.long()?;
             if count == 0 {
@@ -54,11 +75,15 @@ impl<'a> Container<'a> {
             return Ok(None);
         }
         let count = u64::try_from(self.long()?).map_err(|_| "a block has a negative count")?;
+        self.records_allowed =
+            self.records_allowed.checked_sub(count).ok_or("it counts too many records for its size")?;
         let packed = self.bytes()?;
         if self.take(SYNC_BYTES)? != self.sync {
             return Err("a block does not end with the file's marker".to_owned());
         }
-        let block = unpack(self.codec, packed).map_err(|problem| format!("a block does not unpack: {problem}"))?;
+        let block = unpack(self.codec, packed, self.bytes_allowed)
+            .map_err(|problem| format!("a block does not unpack: {problem}"))?;
+        self.bytes_allowed = self.bytes_allowed.saturating_sub(block.len());
         Ok(Some((count, block)))
     }
 
@@ -118,8 +143,9 @@ impl ContainerWriter {
     }
 
     fn end_block(&mut self) -> io::Result<()> {
-        let packed =
-            read_bounded(flate2::bufread::DeflateEncoder::new(self.block.as_slice(), flate2::Compression::default()))?;
+        let mut packed = Vec::new();
+        flate2::bufread::DeflateEncoder::new(self.block.as_slice(), flate2::Compression::default())
+            .read_to_end(&mut packed)?;
         self.length(self.count);
         self.bytes(&packed);
         self.file.extend(self.sync);
@@ -142,14 +168,17 @@ impl ContainerWriter {
     }
 }
 
-fn unpack<'a>(codec: &[u8], packed: &'a [u8]) -> io::Result<Cow<'a, [u8]>> {
+fn unpack<'a>(codec: &[u8], packed: &'a [u8], limit: usize) -> io::Result<Cow<'a, [u8]>> {
     match codec {
         b"null" => return Ok(Cow::Borrowed(packed)),
-        b"deflate" => read_bounded(flate2::bufread::DeflateDecoder::new(packed)),
-        b"zstandard" => read_bounded(zstd::Decoder::with_buffer(packed)?),
-        b"bzip2" => read_bounded(bzip2::bufread::BzDecoder::new(packed)),
-        b"xz" => read_bounded(xz2::bufread::XzDecoder::new(packed)),
-        b"snappy" => unpack_snappy(packed),
+        b"deflate" => read_bounded(flate2::bufread::DeflateDecoder::new(packed), limit),
+        b"zstandard" => read_bounded(zstd::Decoder::with_buffer(packed)?, limit),
+        b"bzip2" => read_bounded(bzip2::bufread::BzDecoder::new(packed), limit),
+        b"xz" => {
+            let stream = xz2::stream::Stream::new_stream_decoder(MAX_XZ_MEMORY, 0)?;
+            read_bounded(xz2::bufread::XzDecoder::new_stream(packed, stream), limit)
+        }
+        b"snappy" => unpack_snappy(packed, limit),
         other => Err(io::Error::other(format!(
             "the codec {} is unknown",
             icesweep_settings::quote(&String::from_utf8_lossy(other))
@@ -158,20 +187,21 @@ fn unpack<'a>(codec: &[u8], packed: &'a [u8]) -> io::Result<Cow<'a, [u8]>> {
     .map(Cow::Owned)
 }
 
-fn read_bounded(decoder: impl Read) -> io::Result<Vec<u8>> {
+fn read_bounded(decoder: impl Read, limit: usize) -> io::Result<Vec<u8>> {
     let mut block = Vec::new();
-    decoder.take(MAX_BLOCK_BYTES as u64 + 1).read_to_end(&mut block)?;
-    check_size(block.len()).map(|()| block)
+    decoder.take(limit as u64 + 1).read_to_end(&mut block)?;
+    check_size(block.len(), limit).map(|()| block)
 }
 
-fn unpack_snappy(packed: &[u8]) -> io::Result<Vec<u8>> {
+fn unpack_snappy(packed: &[u8], limit: usize) -> io::Result<Vec<u8>> {
     let (packed, checksum) = packed.split_last_chunk::<4>().ok_or(io::ErrorKind::UnexpectedEof)?;
-    check_size(snap::raw::decompress_len(packed)?)?;
+    check_size(snap::raw::decompress_len(packed)?, limit)?;
     let block = snap::raw::Decoder::new().decompress_vec(packed)?;
     let is_intact = crc32fast::hash(&block) == u32::from_be_bytes(*checksum);
     is_intact.then_some(block).ok_or_else(|| io::Error::other("its checksum is wrong"))
 }
 
-fn check_size(size: usize) -> io::Result<()> {
-    (size <= MAX_BLOCK_BYTES).then_some(()).ok_or_else(|| io::Error::other("it is larger than the limit of 1 GiB"))
+fn check_size(size: usize, limit: usize) -> io::Result<()> {
+    let too_large = || format!("the file would grow to more than {MAX_RATIO} times its size, or to more than 1 GiB");
+    (size <= limit).then_some(()).ok_or_else(|| io::Error::other(too_large()))
 }

@@ -1,8 +1,13 @@
 //! Avro values whose type only the table knows, such as partition values.
 
+use std::cell::Cell;
 use std::fmt;
+use std::marker::PhantomData;
 
-use serde::de::{self, Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+
+/// In one record. A column's statistics come to about twenty.
+pub(super) const MAX_VALUES: usize = 1 << 20;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Datum {
@@ -38,15 +43,20 @@ impl Datum {
     }
 }
 
-impl<'de> Deserialize<'de> for Datum {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_any(AnyValue)
+/// Counts down how many more values it may read: each takes far more room in memory than in a file.
+#[derive(Clone, Copy)]
+pub(super) struct AnyValue<'a>(pub &'a Cell<usize>);
+
+impl<'de> DeserializeSeed<'de> for AnyValue<'_> {
+    type Value = Datum;
+
+    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<Datum, D::Error> {
+        self.0.set(self.0.get().checked_sub(1).ok_or_else(|| de::Error::custom("a record holds too many values"))?);
+        input.deserialize_any(self)
     }
 }
 
-struct AnyValue;
-
-impl<'de> Visitor<'de> for AnyValue {
+impl<'de> Visitor<'de> for AnyValue<'_> {
     type Value = Datum;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -78,11 +88,11 @@ impl<'de> Visitor<'de> for AnyValue {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Datum, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Datum::List)
+        std::iter::from_fn(|| items.next_element_seed(self).transpose()).collect::<Result<_, _>>().map(Datum::List)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Datum, A::Error> {
-        let values = std::iter::from_fn(|| fields.next_entry::<IgnoredAny, Datum>().transpose());
+        let values = std::iter::from_fn(|| fields.next_entry_seed(PhantomData::<IgnoredAny>, self).transpose());
         values.map(|field| field.map(|(_, value)| value)).collect::<Result<_, _>>().map(Datum::List)
     }
 }

@@ -5,8 +5,9 @@ use apache_avro::types::Value;
 use apache_avro::{Schema, from_avro_datum, to_avro_datum};
 use serde_json::{Value as Json, json};
 
-use super::avro::{drop_logical_types, fields_of};
+use super::avro::{SURPLUS, decoder_schema, take_record};
 use super::container::{Container, ContainerWriter};
+use super::schema::{field_name, fields_of, plain};
 
 /// A field that the table's format version has, and that a file from before an upgrade may lack.
 pub(super) struct Addition {
@@ -61,7 +62,7 @@ impl Row<'_> {
 
     fn set(&mut self, id: i64, kind: &str, value: Value) -> Result<(), String> {
         let index = self.index(id)?;
-        let is_it = |declared: &Json| declared == kind || declared["type"] == kind;
+        let is_it = |declared: &Json| declared == kind;
         let declared = &self.fields[index]["type"];
         self.values[index].1 = match declared.as_array().and_then(|union| union.iter().position(is_it)) {
             Some(branch) => Value::Union(branch as u32, Box::new(value)),
@@ -69,6 +70,10 @@ impl Row<'_> {
             None => return Err(format!("its field with id {id} has an unexpected type")),
         };
         Ok(())
+    }
+
+    fn push(&mut self, value: Value) {
+        self.values.push((field_name(self.values.len()), value));
     }
 
     pub(super) fn inner(&mut self, id: i64) -> Result<Row<'_>, String> {
@@ -89,9 +94,11 @@ pub(super) fn edit(
 ) -> Result<Vec<u8>, String> {
     let mut container = Container::open(contents)?;
     let mut json: Json = serde_json::from_str(container.schema).map_err(text)?;
-    let old_schema = codec_schema(&json)?;
+    let old = plain(&json)?;
+    let (checked_schema, old_schema) = (decoder_schema(&old)?, Schema::parse(&old).map_err(text)?);
     let added: Vec<&Addition> = additions.iter().filter(|addition| addition.add_to(&mut json).is_some()).collect();
-    let new_schema = codec_schema(&json)?;
+    let new = plain(&json)?;
+    let new_schema = Schema::parse(&new).map_err(text)?;
 
     container.header.retain(|(key, _)| !header.iter().any(|(name, _)| name.as_bytes() == *key));
     let given = header.iter().map(|(name, value)| (name.as_bytes(), value.as_bytes()));
@@ -100,20 +107,24 @@ pub(super) fn edit(
     while let Some((count, block)) = container.next_block()? {
         let mut rest = &block[..];
         for _ in 0..count {
-            let Value::Record(mut values) = from_avro_datum(&old_schema, &mut rest, None).map_err(text)? else {
+            // This decoder allocates whatever a count asks for, and reads a record that is cut short as nulls.
+            let mut record = take_record(&checked_schema, &mut rest)?;
+            let Value::Record(mut values) = from_avro_datum(&old_schema, &mut record, None).map_err(text)? else {
                 return Err("it holds no records".to_owned());
             };
-            let mut row = Row { fields: fields_of(&json), values: &mut values };
+            let mut row = Row { fields: fields_of(&new), values: &mut values };
             for addition in &added {
-                let value = (addition.name.to_owned(), addition.first_value());
                 match addition.parent {
-                    Some(parent) => row.inner(parent)?.values.push(value),
-                    None => row.values.push(value),
+                    Some(parent) => row.inner(parent)?.push(addition.first_value()),
+                    None => row.push(addition.first_value()),
                 }
             }
             if each(&mut row)? {
                 writer.push(&to_avro_datum(&new_schema, Value::Record(values)).map_err(text)?).map_err(text)?;
             }
+        }
+        if !rest.is_empty() {
+            return Err(SURPLUS.to_owned());
         }
     }
     writer.finish().map_err(text)
@@ -122,9 +133,10 @@ pub(super) fn edit(
 impl Addition {
     /// `None` if the schema has it already.
     fn add_to(&self, schema: &mut Json) -> Option<()> {
-        let mut fields = schema["fields"].as_array_mut()?;
+        let mut fields = schema.get_mut("fields")?.as_array_mut()?;
         if let Some(parent) = self.parent {
-            fields = fields.iter_mut().find(|field| field["field-id"] == parent)?["type"]["fields"].as_array_mut()?;
+            let parent = fields.iter_mut().find(|field| field["field-id"] == parent)?;
+            fields = parent.pointer_mut("/type/fields")?.as_array_mut()?;
         }
         let field = match self.kind {
             "optional" => json!({"name": self.name, "type": ["null", "long"], "default": null, "field-id": self.id}),
@@ -141,13 +153,6 @@ impl Addition {
             _ => Value::Union(0, Box::new(Value::Null)),
         }
     }
-}
-
-/// Without logical types, no value is converted on its way through.
-fn codec_schema(json: &Json) -> Result<Schema, String> {
-    let mut json = json.clone();
-    drop_logical_types(&mut json);
-    Schema::parse(&json).map_err(text)
 }
 
 fn text(problem: impl ToString) -> String {

@@ -10,6 +10,7 @@ mod edit;
 mod entries;
 mod position_deletes;
 mod rewrite;
+mod schema;
 mod summary;
 
 use std::sync::Arc;

@@ -1,6 +1,9 @@
 //! Reading and committing real tables, and the faults of the `iceberg` crate that this crate exists to avoid.
 #![allow(clippy::unwrap_used)]
 
+mod against_iceberg;
+mod corrupt_avro;
+
 use std::fs;
 use std::sync::Arc;
 
