@@ -73,18 +73,19 @@ impl Action {
         })
     }
 
-    /// True for a setting that only this action uses.
-    pub(crate) fn owns(self, setting: &Setting) -> bool {
+    /// True for a setting that shows this action to be wanted, rather than saying when or in which zone it would run.
+    pub(crate) fn is_implied_by(self, setting: &Setting) -> bool {
         let starts: &[&str] = match self {
             Action::CleanOrphanFiles => &["clean-orphan-file."],
             Action::ExpireSnapshots => {
                 &["table-expire.", "snapshot.keep.", "history.expire.", "clean-expired-metadata"]
             }
-            Action::ExpireData => &["data-expire."],
+            Action::ExpireData => &[names::DATA_ENABLED.name, names::DATA_FIELD.name, names::DATA_RETENTION.name],
             Action::AutoCreateTags => &["tag.auto-create."],
-            Action::CleanDanglingDeleteFiles | Action::Restore | Action::PurgeTrash => &[],
+            Action::CleanDanglingDeleteFiles => &[names::DANGLING_ENABLED.name],
+            Action::Restore | Action::PurgeTrash => &[],
         };
-        starts.iter().chain([&self.name()]).any(|start| setting.name.starts_with(start))
+        setting.name != names::TAG_ZONE.name && starts.iter().any(|start| setting.name.starts_with(start))
     }
 }
 

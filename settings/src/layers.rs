@@ -168,6 +168,10 @@ impl Settings {
         }
     }
 
+    pub(crate) fn names_given(&self) -> impl Iterator<Item = &'static Setting> {
+        self.values.iter().map(|(_, setting, _)| *setting)
+    }
+
     pub(crate) fn given(&self, setting: &Setting) -> impl Iterator<Item = (Level, &str)> {
         let matching = self.values.iter().filter(|(_, given, _)| given.name == setting.name);
         matching.map(|(level, _, text)| (*level, text.as_str()))

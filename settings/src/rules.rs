@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::layers::{Level, parse};
 use crate::names::{self, Setting};
-use crate::{Action, Effective, SettingError, Settings, Timetable, duration, value};
+use crate::{Action, Effective, Properties, SettingError, Settings, Timetable, duration, value};
 
 type Read<T> = fn(&Settings, &Setting) -> Result<T, SettingError>;
 
@@ -49,13 +49,26 @@ impl Settings {
     }
 
     /// The actions that have a setting of their own and are not turned off, in the order in which to run them.
-    pub fn configured_actions(&self) -> Vec<Action> {
-        let is_configured = |action: &Action| {
-            let enabled = action.schedule_settings().map(|[enabled, ..]| self.optional(enabled, Self::flag));
-            let mut own = names::ALL.iter().filter(|setting| action.owns(setting));
-            matches!(enabled, Some(Ok(None | Some(true)))) && own.any(|setting| self.given(setting).next().is_some())
+    pub fn configured_actions(&self) -> Result<Vec<Action>, SettingError> {
+        let mut actions = Vec::new();
+        for action in Action::CLEANUPS {
+            let Some([enabled, ..]) = action.schedule_settings() else { continue };
+            let is_implied = self.names_given().any(|setting| action.is_implied_by(setting));
+            if self.optional(enabled, Self::flag)?.unwrap_or(is_implied) {
+                actions.push(action);
+            }
+        }
+        Ok(actions)
+    }
+
+    /// Amoro's defaults, for the settings to which no level gives a value.
+    pub fn missing_amoro_defaults(&self) -> Properties {
+        let is_given = |setting: &Setting| {
+            let pair = [AGES, COUNTS].into_iter().find(|[amoro, _]| amoro.name == setting.name);
+            pair.unwrap_or([setting; 2]).iter().any(|spelling| self.given(spelling).next().is_some())
         };
-        Action::CLEANUPS.into_iter().filter(is_configured).collect()
+        let missing = names::AMORO_DEFAULTS.iter().filter(|(setting, _)| !is_given(setting));
+        missing.map(|(setting, value)| (setting.name.to_owned(), (*value).to_owned())).collect()
     }
 
     /// Every setting, with the value that a job would act on.
@@ -115,7 +128,7 @@ impl Settings {
 mod tests {
     use super::*;
     use crate::duration::{DAY, HOUR};
-    use crate::{Properties, check_catalog_properties, check_overrides};
+    use crate::{check_catalog_properties, check_overrides};
 
     fn properties(pairs: &[(&str, &str)]) -> Properties {
         pairs.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect()
@@ -200,8 +213,21 @@ mod tests {
             ("snapshot.keep.duration", "1d"),
             ("table-expire.enabled", "false"),
             ("trash.retention", "1d"),
+            ("clean-orphan-files.window", "01:00-05:00"),
+            ("tag.auto-create.time-zone", "Asia/Tokyo"),
         ];
-        assert_eq!(settings(&[], &table, &[]).configured_actions(), [Action::ExpireData]);
+        assert_eq!(settings(&[], &table, &[]).configured_actions().unwrap(), [Action::ExpireData]);
+        assert!(settings(&[], &[("table-expire.enabled", "perhaps")], &[]).configured_actions().is_err());
+    }
+
+    #[test]
+    fn amoros_defaults_replace_nothing_that_is_set_under_either_name() {
+        let catalog = [("history.expire.max-snapshot-age-ms", "30d"), ("table-expire.enabled", "false")];
+        let missing = settings(&[], &[], &catalog).missing_amoro_defaults();
+        assert_eq!(
+            Vec::from_iter(missing.keys()),
+            [names::DANGLING_ENABLED.name, names::ORPHAN_AGE.name, names::KEEP_COUNT.name]
+        );
     }
 
     #[test]

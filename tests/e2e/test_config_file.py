@@ -97,6 +97,8 @@ def test_a_change_is_applied_while_running_and_a_bad_one_is_not(lake, file, writ
         write(CATALOG + POLICY.replace("9d", "1d") + "trash.retension = '1d'\n")
         node.wait_for_log(rf"{re.escape(str(file))}:6\b.*did you mean trash\.retention")
         assert policies(cli) == before
+        write("\n")
+        node.wait_for_log("it is empty")
         file.unlink()
         node.wait_for_log(rf"{re.escape(str(file))}.*No such file")
         assert policies(cli) == before
@@ -131,6 +133,30 @@ def test_a_command_cannot_change_what_the_file_declares(write, cli, start):
         ]:
             assert "--config" in error_line(cli(*command, status=1))
         assert (list(catalogs(cli)), policies(cli)) == (["lake"], DECLARED)
+
+
+def test_the_file_cannot_drop_a_setting_that_was_set_by_hand(lake, file, write, cli, start):
+    write(CATALOG)
+    with start() as node:
+        set_policy(cli, "lake.db.*", {"gc.enabled": "false"})
+        write(CATALOG + POLICY)
+        node.wait_for_log(rf"{re.escape(str(file))}:4\b.*gc\.enabled")
+        assert policies(cli) == {"lake.db.*": {"gc.enabled": "false"}}
+        write(CATALOG + POLICY + "gc.enabled = false\n")
+        wait_for("the reload", lambda: KEEP in policies(cli)["lake.db.*"])
+
+
+def test_a_target_that_covers_no_table_is_reported(lake, write, start, tmp_path):
+    small_table(lake, "sales.eu.t")
+    targets = ["lake", "lake.sales.*", "lake.sales.eu.t", "lake.sales.eu", "lake.Sales.*"]
+    write(CATALOG + "".join(f'[policies."{target}"]\ngc.enabled = false\n' for target in targets))
+
+    def reported():
+        return sorted(re.findall(r"covers no known table.*policy=(\S+)", (tmp_path / "serve.log").read_text()))
+
+    with start():
+        wait_for("two warnings", lambda: len(reported()) >= 2)
+    assert reported() == ["lake.Sales.*", "lake.sales.eu"]
 
 
 def test_starting_without_the_file_removes_nothing(write, cli, start, tmp_path):

@@ -123,6 +123,13 @@ def test_all_runs_the_actions_that_each_table_has_settings_for(lake, cli):
     assert "settings" in done.stdout + done.stderr
 
 
+def test_all_refuses_a_table_whose_switch_cannot_be_read(lake, cli):
+    small_table(lake, "db.t", {"table-expire.enabled": "perhaps"})
+    lake.register(cli)
+    [refusal] = cli.run("all", "lake.db", status=1)["refusals"]
+    assert "table-expire.enabled" in refusal["reason"]
+
+
 def test_all_goes_by_the_properties_that_a_table_has_now(lake, cli):
     table = lake.create(properties={"snapshot.keep.duration": "0"})
     lake.register(cli)
@@ -138,8 +145,9 @@ def test_all_works_on_a_table_that_has_no_catalog(lake, cli):
 
 
 def test_all_runs_the_five_actions_in_order(lake, cli):
-    table = small_table(lake, "db.t", filled=True)
-    far_future = 2**43
+    table = small_table(lake, "db.t")
+    long_ago, far_future = 2**40, 2**43
+    table.append(rows([long_ago]))
     table.append(rows([far_future]))
     orphan = plant_orphan(table)
     lake.register(cli)

@@ -145,6 +145,7 @@ def test_one_command_turns_on_amoros_defaults(lake, cli):
     assert effective(cli, "lake.db.t")[KEEP] in [("720min", "policy lake"), ("12h", "policy lake")]
     assert age_in_force(cli, "lake.db.t") == "2d"
     cli("policy", "set", "lake", "--amoro-defaults", f"{AGE}=9d")
+    cli("policy", "set", "lake.db.*", "--amoro-defaults")
     assert age_in_force(cli, "lake.db.t") == "9d"
 
 

@@ -123,6 +123,11 @@ def test_no_snapshot_since_the_trigger_means_no_tag_and_no_backfill(lake, cli, c
         assert run(cli)["skipped"]
 
 
+def test_a_tag_that_would_have_lapsed_already_is_not_made(cli, commit_at):
+    commit_at(["2024-03-10 00:10"], "2024-03-10 12:00", {"max-age-ms": 3_600_000})
+    assert "max-age-ms" in cli.run("auto-create-tags", "lake.db.t")["summary"]["skipped"]
+
+
 def test_an_empty_table_is_skipped(lake, cli):
     create_dated(lake.catalog)
     lake.register(cli)

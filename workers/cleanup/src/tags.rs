@@ -33,7 +33,7 @@ pub(crate) async fn run(job: &Job, table: Arc<Table>, neighbours: &[Neighbour]) 
             job.report.note("snapshot-id", snapshot_id);
             return Plan { tag: Some((trigger.name, snapshot_id)), ..Plan::default() }.save(job, &base).await;
         }
-        let max_ref_age_ms = Some(job.settings(&base).signed_millis(&names::TAG_MAX_AGE)?).filter(|age| *age > 0);
+        let max_ref_age_ms = max_age_ms(&job.settings(&base))?;
         let tag = SnapshotRef { snapshot_id, kind: RefKind::Tag, max_ref_age_ms, ..SnapshotRef::default() };
         job.catalog.check_can_commit(&base).await?;
         let change = Change { tag: Some((trigger.name.clone(), tag)), ..Change::default() };
@@ -54,6 +54,7 @@ fn choose(job: &Job, table: &Table, saved: Option<&SavedPlan>) -> Result<Option<
     let trigger = Trigger::latest(&settings, job.now_ms)?;
     let max_delay_ms = Some(settings.signed_millis(&names::TAG_MAX_DELAY)?).filter(|delay| *delay > 0);
     let first = table.metadata.main_ancestry().into_iter().rfind(|snapshot| snapshot.timestamp_ms >= trigger.at_ms);
+    let max_age_ms = max_age_ms(&settings)?;
     let name = &trigger.name;
     let reason = match first {
         _ if table.metadata.refs.contains_key(name) => format!("{name} exists"),
@@ -65,6 +66,10 @@ fn choose(job: &Job, table: &Table, saved: Option<&SavedPlan>) -> Result<Option<
         Some(first) if max_delay_ms.is_some_and(|most| first.timestamp_ms.saturating_sub(trigger.at_ms) > most) => {
             format!("the first commit since {name} fell due came after {}", names::TAG_MAX_DELAY.name)
         }
+        // Expiry would remove it, and the next run make it again.
+        Some(first) if max_age_ms.is_some_and(|most| job.now_ms.saturating_sub(first.timestamp_ms) > most) => {
+            format!("{name} would already be older than {}", names::TAG_MAX_AGE.name)
+        }
         Some(first) if saved.is_some_and(|saved| saved.tag != Some((name.clone(), first.snapshot_id))) => {
             format!("{name} is not the tag that was planned")
         }
@@ -73,6 +78,10 @@ fn choose(job: &Job, table: &Table, saved: Option<&SavedPlan>) -> Result<Option<
     job.report.skip(reason);
     job.rest_at(table, String::new(), trigger.next_ms);
     Ok(None)
+}
+
+fn max_age_ms(settings: &Settings) -> Result<Option<i64>> {
+    Ok(Some(settings.signed_millis(&names::TAG_MAX_AGE)?).filter(|age| *age > 0))
 }
 
 struct Trigger {

@@ -33,12 +33,17 @@ pub(crate) async fn find(job: &Job, table: &Table, removal: &Removal, limit: Opt
         }
     }
 
-    let mut schema_ids = unused_schemas(&layout, &retained, &spec_ids);
+    let mut schema_ids = unused_schemas(&layout, &retained, &spec_ids, table.metadata.format_version > 1);
     schema_ids.retain(|id| limit.is_none_or(|limit| limit.schema_ids.contains(id)));
     Ok(Unused { schema_ids, spec_ids })
 }
 
-fn unused_schemas(layout: &Layout, retained: &[&Snapshot], unused_specs: &BTreeSet<i64>) -> BTreeSet<i64> {
+fn unused_schemas(
+    layout: &Layout,
+    retained: &[&Snapshot],
+    unused_specs: &BTreeSet<i64>,
+    allows_deletes: bool,
+) -> BTreeSet<i64> {
     let used: Option<BTreeSet<i64>> = retained.iter().map(|snapshot| snapshot.schema_id).collect();
     let Some(used) = used else { return BTreeSet::new() };
     let (used, unused): (Vec<&Schema>, Vec<&Schema>) =
@@ -49,7 +54,7 @@ fn unused_schemas(layout: &Layout, retained: &[&Snapshot], unused_specs: &BTreeS
     let sources: BTreeSet<i64> = specs.flat_map(|spec| &spec.fields).filter_map(|field| field.source_id).collect();
     let has_equality_deletes = retained
         .iter()
-        .any(|snapshot| snapshot.summary.get("total-equality-deletes").is_some_and(|total| total != "0"));
+        .any(|snapshot| snapshot.summary.get("total-equality-deletes").map_or(allows_deletes, |total| total != "0"));
     let mut known: BTreeSet<i64> = used.into_iter().flat_map(Schema::columns).map(|column| column.id).collect();
     let needless = unused.into_iter().rev().filter(|schema| {
         let named = schema.columns().into_iter().filter(|column| has_equality_deletes || sources.contains(&column.id));

@@ -38,7 +38,13 @@ impl Api {
 
         let (mut ids, mut refusals) = (Vec::new(), Vec::new());
         for (table, in_force) in tables.iter().zip(self.store.settings_of(&tables, &settings).await?) {
-            let actions: Vec<Action> = action.map_or_else(|| in_force.configured_actions(), |action| vec![action]);
+            let actions: Vec<Action> = match action.map_or_else(|| in_force.configured_actions(), |one| Ok(vec![one])) {
+                Ok(actions) => actions,
+                Err(error) => {
+                    refusals.push(Refusal { table: table.name(), reason: error.to_string() });
+                    continue;
+                }
+            };
             for action in actions {
                 let parameters =
                     Parameters { settings: settings.clone(), dry_run: request.dry_run, ..Parameters::of(action) };

@@ -4,7 +4,7 @@ use icesweep_proto::v1::effective_settings::Setting;
 use icesweep_proto::v1::{
     EffectiveSettings, ListPoliciesRequest, ListPoliciesResponse, Policy, SetPolicyRequest, UnsetPolicyRequest,
 };
-use icesweep_settings::{Effective, Properties, check_name, check_overrides, check_policy, names, quote};
+use icesweep_settings::{Effective, Properties, Settings, check_name, check_overrides, check_policy, quote};
 
 use super::Api;
 use super::paging::{self, PageSize};
@@ -44,18 +44,27 @@ impl Subject {
             Subject::One(table) => Target::new(table.address()),
         }
     }
+
+    fn policy_target(&self) -> Result<Target> {
+        Some(self.target()).filter(|target| target.catalog != PATH_CATALOG).ok_or_else(|| {
+            Error::Invalid("a table needs a catalog to have a policy; use its properties, or --set".to_owned())
+        })
+    }
 }
 
 impl Api {
     pub(super) async fn set(&self, request: SetPolicyRequest) -> Result<Policy> {
-        let defaults = names::AMORO_DEFAULTS.iter().filter(|_| request.amoro_defaults);
-        let mut settings: Properties =
-            defaults.map(|(setting, value)| (setting.name.to_owned(), (*value).to_owned())).collect();
-        settings.extend(check_overrides(&request.settings)?);
-        if settings.is_empty() {
+        let given = check_overrides(&request.settings)?;
+        if given.is_empty() && !request.amoro_defaults {
             return Err(Error::Invalid("a policy needs at least one setting".to_owned()));
         }
-        let target = self.target(&request.target).await?;
+        let subject = self.subject(&request.target).await?;
+        let target = subject.policy_target()?;
+        let mut settings = Properties::new();
+        if request.amoro_defaults {
+            settings = self.in_force(&subject, &given).await?.1.missing_amoro_defaults();
+        }
+        settings.extend(given);
         check_policy(&settings, target.is_catalog())?;
         self.edit(&target, |stored| stored.extend(settings)).await
     }
@@ -68,7 +77,7 @@ impl Api {
         // A policy outlasts its table and its catalog.
         let target = match parse_target(&request.target) {
             Ok(spelled) if self.store.has_policy(&spelled).await? => spelled,
-            _ => self.target(&request.target).await?,
+            _ => self.subject(&request.target).await?.policy_target()?,
         };
         self.edit(&target, |stored| stored.retain(|name, _| !request.all && !names.contains(&name.as_str()))).await
     }
@@ -87,18 +96,7 @@ impl Api {
     }
 
     pub(super) async fn effective(&self, text: &str) -> Result<EffectiveSettings> {
-        let subject = self.subject(text).await?;
-        let (target, settings) = match &subject {
-            Subject::Many(catalog, namespace) => {
-                (subject.target().to_string(), self.store.settings_at(catalog, namespace).await?)
-            }
-            Subject::One(table) => {
-                // Discovery keeps a table fresh only on a server, and a path never.
-                let is_stale = self.foreground_node().is_some() || table.address().0 == PATH_CATALOG;
-                let table = if is_stale { self.look_again(table).await? } else { KnownTable::clone(table) };
-                (table.name(), self.store.settings_of(&[table], &Properties::new()).await?.pop().unwrap_or_default())
-            }
-        };
+        let (target, settings) = self.in_force(&self.subject(text).await?, &Properties::new()).await?;
         let describe = |Effective { name, value, source }| Setting { name: name.to_owned(), value, source };
         Ok(EffectiveSettings { target, settings: settings.effective().into_iter().map(describe).collect() })
     }
@@ -110,14 +108,19 @@ impl Api {
         Ok(policy)
     }
 
-    async fn target(&self, text: &str) -> Result<Target> {
-        let target = self.subject(text).await?.target();
-        if target.catalog == PATH_CATALOG {
-            return Err(Error::Invalid(
-                "a table needs a catalog to have a policy; use its properties, or --set".to_owned(),
-            ));
-        }
-        Ok(target)
+    /// The subject's name, and its settings with `run` on top.
+    async fn in_force(&self, subject: &Subject, run: &Properties) -> Result<(String, Settings)> {
+        Ok(match subject {
+            Subject::Many(catalog, namespace) => {
+                (subject.target().to_string(), self.store.settings_at(catalog, namespace, run).await?)
+            }
+            Subject::One(table) => {
+                // Discovery keeps a table fresh only on a server, and a path never.
+                let is_stale = self.foreground_node().is_some() || table.address().0 == PATH_CATALOG;
+                let table = if is_stale { self.look_again(table).await? } else { KnownTable::clone(table) };
+                (table.name(), self.store.settings_of(&[table], run).await?.pop().unwrap_or_default())
+            }
+        })
     }
 
     async fn subject(&self, text: &str) -> Result<Subject> {

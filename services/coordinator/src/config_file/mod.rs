@@ -12,7 +12,7 @@ use icesweep_settings::cause_chain;
 use self::parse::Mistake;
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::store::Store;
+use crate::store::{Store, Target};
 use crate::wakes::Topic;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -21,11 +21,13 @@ const MAX_BYTES: u64 = 16 << 20;
 pub(crate) struct ConfigFile {
     path: PathBuf,
     applied: Option<String>,
+    /// The policies that have yet to be held against their catalog's tables.
+    unchecked: Vec<Target>,
 }
 
 impl ConfigFile {
     pub(crate) fn new(path: PathBuf) -> Self {
-        ConfigFile { path, applied: None }
+        ConfigFile { path, applied: None, unchecked: Vec::new() }
     }
 
     /// A file with a mistake changes nothing.
@@ -37,14 +39,35 @@ impl ConfigFile {
         }
         let by_hand = store.list_catalogs("", None).await?.into_iter().filter(|catalog| !catalog.declared);
         let by_hand: Vec<String> = by_hand.map(|catalog| catalog.name).collect();
-        let declared = parse::parse(&text, &by_hand).map_err(|Mistake { offset, problem }| {
-            let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
-            Error::Invalid(format!("{name}:{line}: {problem}"))
-        })?;
+        let declared = parse::parse(&text, &by_hand, &store.policies_set_by_hand().await?).map_err(
+            |Mistake { offset, problem }| {
+                let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+                Error::Invalid(format!("{name}:{line}: {problem}"))
+            },
+        )?;
         store.apply_declared(&declared).await?;
         tracing::info!(file = %name, catalogs = declared.catalogs.len(), policies = declared.policies.len(), "applied");
-        self.applied = Some(text);
+        (self.applied, self.unchecked) = (Some(text), declared.policies.into_keys().collect());
         Ok(true)
+    }
+
+    /// A misspelt target protects nothing. It cannot be refused, since its table may be yet to come.
+    async fn warn_of_idle_policies(&mut self, store: &Store) -> Result<()> {
+        if self.unchecked.is_empty() {
+            return Ok(());
+        }
+        for catalog in store.list_catalogs("", None).await?.iter().filter(|catalog| catalog.synced_at.is_some()) {
+            while let Some(index) =
+                self.unchecked.iter().position(|one| one.catalog.eq_ignore_ascii_case(&catalog.name))
+            {
+                if !store.covers_a_table(&catalog.name, &self.unchecked[index]).await? {
+                    let advice = "mind the letter case, and end a namespace with .*";
+                    tracing::warn!(policy = %self.unchecked[index], "a declared policy covers no known table; {advice}");
+                }
+                self.unchecked.swap_remove(index);
+            }
+        }
+        Ok(())
     }
 
     pub(crate) async fn follow(mut self, context: Arc<Context>) {
@@ -56,6 +79,8 @@ impl ConfigFile {
             if read(&self.path).ok() != earlier {
                 continue;
             }
+            // A failure leaves the rest for the next round.
+            _ = self.warn_of_idle_policies(&context.store).await;
             match self.apply_if_changed(&context.store).await.map_err(|error| cause_chain(&error)) {
                 Ok(has_changed) => {
                     reported.clear();
@@ -78,5 +103,10 @@ fn read(path: &Path) -> io::Result<String> {
     if std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_string(&mut text)? as u64 > MAX_BYTES {
         return Err(io::Error::other("it is larger than the limit of 16 MiB"));
     }
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    let text = text.trim_start_matches('\u{feff}');
+    if text.trim().is_empty() {
+        // A full disk or a failed template leaves one, and it would remove every declared policy.
+        return Err(io::Error::other("it is empty; to declare nothing, put a comment in it"));
+    }
+    Ok(text.to_owned())
 }

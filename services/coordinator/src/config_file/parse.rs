@@ -1,12 +1,14 @@
 //! Reads `[catalogs.NAME]` and `[policies."TARGET"]`. The file may hold secrets, so no mistake quotes its line.
 
+use std::collections::BTreeMap;
+
 use icesweep_proto::v1::Catalog;
 use icesweep_settings::{Properties, SettingError, check_catalog_properties, check_policy, quote};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::api::{checked_catalog, parse_target};
-use crate::store::Declared;
+use crate::store::{Declared, Target};
 
 pub(super) struct Mistake {
     pub offset: usize,
@@ -96,8 +98,12 @@ fn text_of(value: &DeValue<'_>) -> Option<String> {
     }
 }
 
-/// A policy may also be for one of the `other_catalogs`.
-pub(super) fn parse(text: &str, other_catalogs: &[String]) -> Result<Declared, Mistake> {
+/// A policy may also be for one of the `other_catalogs`. It may replace one set `by_hand`, if it leaves no setting out.
+pub(super) fn parse(
+    text: &str,
+    other_catalogs: &[String],
+    by_hand: &BTreeMap<Target, Properties>,
+) -> Result<Declared, Mistake> {
     let root = DeTable::parse(text).map_err(|error| Mistake {
         offset: error.span().unwrap_or_default().start,
         problem: error.message().to_owned(),
@@ -128,7 +134,14 @@ pub(super) fn parse(text: &str, other_catalogs: &[String]) -> Result<Declared, M
             return Err(item.mistake(format!("there is no catalog {}", quote(&target.catalog))));
         }
         let is_catalog = target.is_catalog();
-        item.collect(declared.policies.entry(target).or_default(), |setting| check_policy(&setting, is_catalog))?;
+        let settings = declared.policies.entry(target.clone()).or_default();
+        item.collect(settings, |setting| check_policy(&setting, is_catalog))?;
+        let mut earlier = by_hand.get(&target).into_iter().flat_map(Properties::keys);
+        if let Some(lost) = earlier.find(|name| !settings.contains_key(*name)) {
+            return Err(item.mistake(format!(
+                "policy {target} has {lost} from `policy set`, which would be lost; add it here, or unset it"
+            )));
+        }
     }
     declared.policies.retain(|_, settings| !settings.is_empty());
     Ok(declared)

@@ -146,6 +146,10 @@ impl Store {
                     summary.add_notes(&Properties::from([("skipped".to_owned(), "its window had closed".to_owned())]));
                     tx.update_process(row.process_id, [(process::Column::Summary, Expr::val(summary.into_json()))]);
                     tx.advance(row, Next::Finish(Status::Success), "").await?;
+                    tx.pending
+                        .endings
+                        .iter_mut()
+                        .for_each(|end| end.missed_its_window |= end.process_id == row.process_id);
                 }
                 Ok((_, parameters))
                     if has_pauses && parameters.deletes() && pauses::covering(&tx.db, *table_id).await?.is_some() =>

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use icesweep_proto::v1::Catalog;
 use icesweep_settings::Properties;
+use sea_orm::sea_query::ExprTrait;
 use sea_orm::{ColumnTrait, EntityTrait, Iterable, QueryFilter};
 
-use super::entity::{catalog, policy};
+use super::entity::{catalog, identifier, policy};
 use super::{Store, Target, catalogs, upsert};
 use crate::error::Result;
 
@@ -17,12 +18,31 @@ pub(crate) struct Declared {
 }
 
 impl Store {
+    pub(crate) async fn policies_set_by_hand(&self) -> Result<BTreeMap<Target, Properties>> {
+        let rows = policy::Entity::find().filter(policy::Column::Declared.eq(false)).all(&self.database).await?;
+        Ok(rows.iter().map(|row| (row.target(), row.describe().settings)).collect())
+    }
+
+    /// `catalog` is the target's, as it is registered.
+    pub(crate) async fn covers_a_table(&self, catalog: &str, target: &Target) -> Result<bool> {
+        use identifier::Column::{CatalogName, DbName, TableName};
+        let Target { namespace, table, .. } = target;
+        let nested = DbName.gt(format!("{namespace}.")).and(DbName.lt(format!("{namespace}/")));
+        let named = match table.as_str() {
+            _ if target.is_catalog() => return Ok(true),
+            "" => DbName.eq(namespace).or(nested),
+            _ => DbName.eq(namespace).and(TableName.eq(table)),
+        };
+        Ok(identifier::Entity::find().filter(CatalogName.eq(catalog).and(named)).one(&self.database).await?.is_some())
+    }
+
     /// All or nothing.
     pub(crate) async fn apply_declared(&self, declared: &Declared) -> Result<()> {
         let db = self.begin().await?;
         let mut changed = BTreeSet::new();
         let mut stored = catalog::Entity::find().all(&db).await?;
-        for new in &declared.catalogs {
+        // In the order in which a claim locks them.
+        for new in declared.catalogs.iter().map(|new| (&new.name, new)).collect::<BTreeMap<_, _>>().into_values() {
             let old = stored.extract_if(.., |old| old.name.eq_ignore_ascii_case(&new.name)).next();
             // Its tables are recorded under the name as it was first spelled.
             let new = Catalog { name: old.as_ref().map_or(&new.name, |old| &old.name).clone(), ..new.clone() };

@@ -41,6 +41,9 @@ pub(super) async fn running_in(database: &impl ConnectionTrait, catalog: &str) -
     Ok(lock::Entity::find().filter(lock::Column::Lane.eq(Queue::Running.lane(catalog))).count(database).await?)
 }
 
+/// In each queue, the lane whose turn came last.
+pub(super) type LastServed = BTreeMap<Option<u8>, String>;
+
 /// A table that waits, and its lane.
 pub(super) type Candidate = (i64, String);
 
@@ -64,16 +67,17 @@ impl Store {
     }
 
     pub(super) fn note_served(&self, lane: &str) {
-        catalog_of(lane).clone_into(&mut self.last_served.lock().unwrap_or_else(PoisonError::into_inner));
+        self.last_served.lock().unwrap_or_else(PoisonError::into_inner).insert(lane.bytes().next(), lane.to_owned());
     }
 }
 
-fn by_turns(candidates: Vec<Candidate>, last_served: &str) -> Vec<Candidate> {
+fn by_turns(candidates: Vec<Candidate>, last_served: &LastServed) -> Vec<Candidate> {
     let mut rounds: BTreeMap<String, usize> = BTreeMap::new();
     let mut turns: Vec<_> = (candidates.into_iter())
         .map(|(table_id, lane)| {
             let round = rounds.entry(lane.clone()).and_modify(|round| *round += 1).or_default();
-            (lane.bytes().next(), *round, catalog_of(&lane) <= last_served, lane, table_id)
+            let queue = lane.bytes().next();
+            (queue, *round, Some(&lane) <= last_served.get(&queue), lane, table_id)
         })
         .collect();
     turns.sort_unstable();

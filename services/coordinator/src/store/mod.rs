@@ -77,7 +77,7 @@ pub(crate) struct Store {
     pub timings: Timings,
     pub bucket_count: u32,
     /// The catalog whose job this coordinator handed out last.
-    last_served: Arc<Mutex<String>>,
+    last_served: Arc<Mutex<lanes::LastServed>>,
 }
 
 impl Store {

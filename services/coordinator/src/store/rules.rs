@@ -87,9 +87,9 @@ impl Rules {
 
 impl Store {
     /// Of a catalog or a namespace.
-    pub(crate) async fn settings_at(&self, catalog: &str, namespace: &str) -> Result<Settings> {
-        let (address, none) = ((catalog, namespace, ""), Properties::new());
-        Ok(Rules::load(&self.database, vec![address]).await?.settings(address, &none, &none))
+    pub(crate) async fn settings_at(&self, catalog: &str, namespace: &str, run: &Properties) -> Result<Settings> {
+        let address = (catalog, namespace, "");
+        Ok(Rules::load(&self.database, vec![address]).await?.settings(address, run, &Properties::new()))
     }
 
     /// By each table's properties as they were last seen.

@@ -1,6 +1,6 @@
 //! Each table's schedules: made from its settings, put off by failures, and at rest while there is nothing to do.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use icesweep_proto::fit_message;
@@ -10,7 +10,7 @@ use icesweep_proto::v1::{Rest, Schedule};
 use icesweep_settings::duration::millis;
 use icesweep_settings::{Action, Properties, Timetable};
 use sea_orm::sea_query::Expr;
-use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, Iterable, QueryFilter, QuerySelect};
+use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, Iterable, QueryFilter, QueryOrder, QuerySelect};
 
 use super::entity::{process, schedule, state};
 use super::rules::Rules;
@@ -106,7 +106,7 @@ pub(super) async fn align(database: &impl ConnectionTrait, tables: &[KnownTable]
     let rules = Rules::load(database, tables.iter().map(KnownTable::address).collect()).await?;
     let was_read = |table: &&KnownTable| !table.state.missing && !table.state.location.is_empty();
     let mut outcomes: BTreeMap<(String, String), Vec<i64>> = BTreeMap::new();
-    let mut wanted = HashMap::new();
+    let mut wanted = BTreeMap::new();
     for table in tables.iter().filter(was_read).filter(|table| rules.has_catalog(&table.identifier.catalog_name)) {
         let settings = rules.settings_of(table, &Properties::new());
         let (fingerprint, mut problems) = (settings.fingerprint(), Vec::new());
@@ -179,6 +179,7 @@ pub(super) async fn outside_window(
 pub(super) struct Ending {
     pub process_id: i64,
     pub rest: Option<Rest>,
+    pub missed_its_window: bool,
     table_id: i64,
     process_type: String,
     status: Status,
@@ -193,6 +194,7 @@ impl Ending {
         Some(Ending {
             process_id: row.process_id,
             rest: None,
+            missed_its_window: false,
             table_id: row.table_id,
             process_type: parameters.action.process_type(),
             status,
@@ -203,6 +205,13 @@ impl Ending {
 
     fn apply_to(&self, row: &mut schedule::Model, now: i64) {
         let is_own = row.process_type == self.process_type;
+        if self.missed_its_window {
+            // At the front of the next opening, or a full queue would pass over the same tables each time.
+            if is_own {
+                row.next_run_at = row.timetable().next_open(0, now);
+            }
+            return;
+        }
         // One that did not succeed may have left work for whichever job comes next.
         if !row.rest_key.is_empty() && (self.status != Status::Success || (is_own && self.is_typical)) {
             row.wake(now);
@@ -234,6 +243,7 @@ pub(super) async fn note_endings(database: &impl ConnectionTrait, endings: &[End
     }
     let rows = schedule::Entity::find().filter(schedule::Column::TableId.is_in(endings.iter().map(|end| end.table_id)));
     // Locked, so that saving them cannot bring back one that a policy has just removed.
+    let rows = rows.order_by_asc(schedule::Column::TableId).order_by_asc(schedule::Column::ProcessType);
     let rows = rows.lock_exclusive().all(database).await?;
     let changed = rows.into_iter().filter_map(|old| {
         let mut row = old.clone();

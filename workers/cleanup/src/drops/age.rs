@@ -5,7 +5,7 @@
 use chrono::{DateTime, Months, NaiveDateTime, SecondsFormat, TimeDelta};
 use icesweep_lake::Table;
 use icesweep_lake::manifest::{Bounds, Datum, FileEntry};
-use icesweep_lake::metadata::{Column, Spec};
+use icesweep_lake::metadata::{Column, Snapshot, Spec};
 use icesweep_settings::duration::millis;
 use icesweep_settings::zone::moments;
 use icesweep_settings::{Settings, TimePattern, Zone, names, nearest, quote};
@@ -13,6 +13,9 @@ use icesweep_settings::{Settings, TimePattern, Zone, names, nearest, quote};
 use crate::live::Hold;
 use crate::retention::is_maintenance;
 use crate::{Error, Job, Result};
+
+/// March 1973. A smaller long is more likely a count of seconds, a date such as 20240310, or no time at all.
+const EARLIEST_LONG_MS: i64 = 100_000_000_000;
 
 #[derive(PartialEq)]
 pub(super) struct AgeRule {
@@ -59,7 +62,7 @@ impl AgeRule {
 
         let base_ms = match settings.choice(&names::DATA_BASE)? {
             "CURRENT_TIME" => Some(job.now_ms),
-            _ => table.metadata.main_ancestry().iter().find(|one| !is_maintenance(one)).map(|one| one.timestamp_ms),
+            _ => table.metadata.main_ancestry().iter().find(|one| is_real_commit(one)).map(|one| one.timestamp_ms),
         };
         let Some(base_ms) = base_ms else {
             job.report.skip("the table has no commit to count from, other than maintenance");
@@ -160,6 +163,7 @@ impl AgeRule {
             Reading::Date => self.period_end("day", number),
             Reading::Number { milliseconds_a_tick } => {
                 Some(number.saturating_add(1).saturating_mul(milliseconds_a_tick))
+                    .filter(|end| *end >= EARLIEST_LONG_MS)
             }
             Reading::Timestamp { ticks_a_millisecond } => {
                 self.moment(DateTime::from_timestamp_millis(number.div_euclid(ticks_a_millisecond) + 1)?.naive_utc())
@@ -188,6 +192,11 @@ impl AgeRule {
     fn moment(&self, time: NaiveDateTime) -> Option<i64> {
         Some(moments(self.zone, time)?.1)
     }
+}
+
+/// A `replace`, such as any engine's compaction, changes no row.
+fn is_real_commit(snapshot: &Snapshot) -> bool {
+    !is_maintenance(snapshot) && snapshot.summary.get("operation").is_none_or(|operation| operation != "replace")
 }
 
 /// Letter case matters only if two columns differ in nothing else.

@@ -2,7 +2,7 @@ use icesweep_proto::v1::{Catalog, Errand, TableReport};
 
 use super::*;
 use crate::error::Error;
-use crate::store::{NewErrand, Scope, schedules};
+use crate::store::{NewErrand, Scope};
 
 on_every_database!(
     a_table_goes_only_when_a_worker_says_so,

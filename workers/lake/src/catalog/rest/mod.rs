@@ -217,12 +217,18 @@ impl Catalog for RestCatalog {
             match reply.status {
                 200..300 => return Ok(Commit::Applied),
                 409 => return Ok(Commit::Conflict),
+                400 if change.snapshot.is_some() && is_outrun(&reply) => return Ok(Commit::Conflict),
                 _ if may_split && is_rejection(&reply) => self.takes_one_removal.store(true, Ordering::Relaxed),
                 400..500 if reply.status != 408 => return Err(failed(refusal(&reply))),
                 _ => return Ok(Commit::Unknown(failed(refusal(&reply)))),
             }
         }
     }
+}
+
+/// How Java's servers say that a commit on another branch took the new snapshot's sequence number or row ids.
+fn is_outrun(reply: &Reply) -> bool {
+    String::from_utf8_lossy(&reply.body).contains("Cannot add")
 }
 
 /// Java's older servers fail to parse a `remove-snapshots` with several ids, and some report that as their own fault.
