@@ -36,6 +36,11 @@ impl Action {
         Action::CleanOrphanFiles,
     ];
 
+    pub const ALL: [Action; 7] = {
+        let [a, b, c, d, e] = Action::CLEANUPS;
+        [a, b, c, d, e, Action::Restore, Action::PurgeTrash]
+    };
+
     pub fn name(self) -> &'static str {
         match self {
             Action::CleanOrphanFiles => "clean-orphan-files",
@@ -100,18 +105,14 @@ impl FromStr for Action {
 
     fn from_str(typed: &str) -> Result<Self, Self::Err> {
         let name = typed.trim().to_ascii_lowercase().replace('_', "-");
-        Action::CLEANUPS
-            .into_iter()
-            .chain([Action::Restore, Action::PurgeTrash])
-            .find(|action| action.name() == name)
-            .ok_or_else(|| {
-                let known = Action::CLEANUPS.map(Action::name);
-                let hint = match nearest(&name, known) {
-                    Some(near) => format!("did you mean {near}?"),
-                    None => format!("the actions are {}", known.join(", ")),
-                };
-                UnknownAction { typed: typed.to_owned(), hint }
-            })
+        Action::ALL.into_iter().find(|action| action.name() == name).ok_or_else(|| {
+            let known = Action::CLEANUPS.map(Action::name);
+            let hint = match nearest(&name, known) {
+                Some(near) => format!("did you mean {near}?"),
+                None => format!("the actions are {}", known.join(", ")),
+            };
+            UnknownAction { typed: typed.to_owned(), hint }
+        })
     }
 }
 

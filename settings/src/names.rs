@@ -19,6 +19,11 @@ impl Setting {
             .any(|family| self.name.starts_with(family))
     }
 
+    /// True if its value sends a worker to a place of the caller's choosing.
+    pub fn names_a_place(&self) -> bool {
+        [&OUTSIDE_LOCATIONS, &EXCLUSIVE_LOCATIONS, &INVENTORY].iter().any(|setting| setting.name == self.name)
+    }
+
     /// True if it means nothing for a namespace or a table.
     pub fn is_catalog_wide(&self) -> bool {
         ["discovery.", "dispatch."].iter().any(|family| self.name.starts_with(family))

@@ -116,7 +116,7 @@ def messy(tmp_path_factory):
     ("command", "status", "words"),
     [
         ("run expire-snapshot lake.db.t", 2, "did you mean expire-snapshots?"),
-        ("run vacuum lake.db.t", 2, f"the actions are {SWEEP}"),
+        ("run vacuum lake.db.t", 2, "the actions are auto-create-tags, expire-data"),
         (f"run {SWEEP} t", 2, "catalog.namespace.table"),
         (f"run {SWEEP} lake.db.nope", 1, 'no table "lake.db.nope"'),
         (f"run {SWEEP} pond.db.t", 1, 'no catalog "pond"'),

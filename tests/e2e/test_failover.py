@@ -293,7 +293,7 @@ def test_another_worker_finishes_an_expiry_that_died_at_its_commit(cluster, post
 
 
 def test_another_worker_finishes_an_expiry_that_died_halfway_through_its_deletes(cluster, database, lake):
-    table, _ = table_with_garbage(lake, 2_100)
+    table, _ = table_with_garbage(lake, 10_100)
     sizes = sizes_below(table)
     node = cluster.coordinator()
     dead = cluster.worker(node)
@@ -303,8 +303,8 @@ def test_another_worker_finishes_an_expiry_that_died_halfway_through_its_deletes
     process_id = node.cli.run("expire-snapshots", "lake.db.t", "--no-wait", settings=EXPIRE_ALL)["processId"]
     node.wait_for_log("(?i)a call failed.*constraint.*hold")
     dead.kill()
-    assert node.cli.process(process_id)["summary"]["files-deleted"] == "1000"
-    assert sum(not file.exists() for file in sizes) == 2_000
+    assert node.cli.process(process_id)["summary"]["files-deleted"] == "5000"
+    assert sum(not file.exists() for file in sizes) == 10_000
     database.sql("ALTER TABLE journal_batch DROP CONSTRAINT hold")
 
     cluster.worker(node)

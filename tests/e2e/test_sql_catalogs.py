@@ -148,15 +148,14 @@ def test_a_commit_follows_the_tables_metadata_properties(cli, lake):
     assert list(read_snapshots(table).values()) == [list(range(10, 20))]
 
 
-def test_metadata_that_an_expiry_drops_from_the_log_is_left_to_the_sweep(cli, lake):
+def test_metadata_that_an_expiry_drops_from_the_log_is_deleted_if_the_table_says_so(cli, lake):
     properties = {"write.metadata.delete-after-commit.enabled": "true", "write.metadata.previous-versions-max": "1"}
     table = lake.create(properties=properties)
     lake.register(cli)
     dropped = local(table.metadata.metadata_log[0].metadata_file)
 
     expire(cli, "lake.db.t")
-    assert dropped.exists()
-    assert sweep(cli, "lake.db.t", local(table.location()))["orphan-metadata-files-cleaned"] == "1"
+    assert not dropped.exists()
 
     assert_tidy(local(table.refresh().metadata_location))
 

@@ -5,37 +5,29 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{Args, Parser, Subcommand};
+use icesweep_runtime::credentials::Credentials;
 use icesweep_runtime::duration_flag;
+use icesweep_runtime::logs::LogOptions;
 
 use crate::output::Format;
 
 /// Keeps Apache Iceberg tables clean, without Spark or a JVM.
 #[derive(Parser)]
-#[command(name = "icesweep", version)]
+#[command(name = "icesweep", version, next_help_heading = "Global options")]
 pub struct Arguments {
     /// Coordinators to talk to, separated by commas. Without this, commands run by themselves on the data directory.
-    #[arg(
-        long,
-        global = true,
-        env = "ICESWEEP_COORDINATOR",
-        value_name = "URL[,URL…]",
-        help_heading = "Global options"
-    )]
+    #[arg(long, global = true, env = "ICESWEEP_COORDINATOR", value_name = "URL[,URL…]")]
     pub coordinator: Option<String>,
     /// Where catalogs and the process record are kept. [default: icesweep in your data directory]
-    #[arg(long, global = true, env = "ICESWEEP_DATA_DIR", value_name = "DIR", help_heading = "Global options")]
+    #[arg(long, global = true, env = "ICESWEEP_DATA_DIR", value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
     /// How to print results.
-    #[arg(
-        short,
-        long,
-        global = true,
-        env = "ICESWEEP_OUTPUT",
-        default_value = "table",
-        ignore_case = true,
-        help_heading = "Global options"
-    )]
+    #[arg(short, long, global = true, env = "ICESWEEP_OUTPUT", default_value = "table", ignore_case = true)]
     pub output: Format,
+    #[command(flatten)]
+    pub logs: LogOptions,
+    #[command(flatten)]
+    pub credentials: Credentials,
     #[command(subcommand)]
     pub command: Command,
 }
@@ -44,18 +36,29 @@ pub struct Arguments {
 pub enum Command {
     /// Make a messy table, clean it, and show the record.
     Demo(Demo),
-    /// Run a coordinator and a worker in one process, on the data directory.
-    Serve(Serve),
+    #[command(hide = true, subcommand)]
+    DemoNode(DemoNode),
+    /// Run a coordinator, a worker and the dashboard in one process, on the data directory.
+    Serve(Box<Serve>),
     #[command(flatten)]
     Client(ClientCommand),
+    /// Print a script that makes your shell complete these commands.
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+}
+
+/// A child of `demo --failover`.
+#[derive(Subcommand)]
+pub enum DemoNode {
+    Coordinator { id: String, folder: PathBuf },
+    Worker { id: String, addresses: String },
 }
 
 #[derive(Subcommand)]
 pub enum ClientCommand {
     /// Run an action on a table, a namespace or a pattern, and wait for it.
-    #[command(
-        after_help = "Example: icesweep run expire-snapshots lake.sales.orders --set snapshot.keep.duration=7d --dry-run"
-    )]
     Run(Run),
     /// Register and discover catalogs.
     #[command(subcommand)]
@@ -82,14 +85,17 @@ pub struct Demo {
     /// Only write the messy table, to clean it yourself.
     #[arg(long, env = "ICESWEEP_NO_CLEAN", value_parser = BoolishValueParser::new())]
     pub no_clean: bool,
+    /// Start two coordinators and two workers, kill one of each in the middle of a job, and watch it finish.
+    #[arg(long, env = "ICESWEEP_FAILOVER", conflicts_with = "no_clean", value_parser = BoolishValueParser::new())]
+    pub failover: bool,
 }
 
 #[derive(Args)]
 pub struct Serve {
     #[command(flatten)]
-    pub coordinator: icesweep_coordinator::Options,
-    #[command(flatten)]
     pub worker: icesweep_worker::Options,
+    #[command(flatten)]
+    pub coordinator: icesweep_coordinator::Options,
 }
 
 #[derive(Args)]
@@ -134,7 +140,6 @@ pub struct Submission {
 #[derive(Subcommand)]
 pub enum CatalogCommand {
     /// Register a catalog, and discover its tables.
-    #[command(after_help = "Example: icesweep catalog add lake --type sql --uri postgresql://iceberg@db/lake")]
     Add(CatalogAdd),
     /// List the catalogs.
     List,
@@ -152,8 +157,12 @@ pub struct CatalogAdd {
     /// The first part of its tables' names. For a SQL catalog, also its catalog_name unless -p catalog-name gives that.
     pub name: String,
     /// filesystem, sql, rest, glue or hive.
-    #[arg(long = "type", env = "ICESWEEP_TYPE", value_name = "TYPE")]
-    pub kind: String,
+    #[arg(long = "type", env = "ICESWEEP_TYPE", value_name = "TYPE", required_unless_present = "from_pyiceberg")]
+    pub kind: Option<String>,
+    /// Take the catalog of this name from PyIceberg's configuration. The other flags outrank it.
+    /// [default: the .pyiceberg.yaml that PyIceberg would read]
+    #[arg(long, env = "ICESWEEP_FROM_PYICEBERG", value_name = "FILE", require_equals = true)]
+    pub from_pyiceberg: Option<Option<PathBuf>>,
     /// A REST or Hive catalog's server, or a SQL catalog's database as PyIceberg or JDBC spells it.
     #[arg(long, env = "ICESWEEP_URI", hide_env_values = true)]
     pub uri: Option<String>,
@@ -179,6 +188,9 @@ pub enum TableCommand {
         /// Only this catalog's.
         #[arg(long, env = "ICESWEEP_CATALOG")]
         catalog: Option<String>,
+        /// Only those whose name holds each of these words.
+        #[arg(long, env = "ICESWEEP_SEARCH", value_name = "WORDS")]
+        search: Option<String>,
     },
     /// Show a table's location, settings and schedules.
     Show(TableArgument),
@@ -196,9 +208,6 @@ pub enum TableCommand {
 #[derive(Subcommand)]
 pub enum PolicyCommand {
     /// Add settings to a policy.
-    #[command(
-        after_help = "Example: icesweep policy set 'lake.sales.*' table-expire.enabled=true snapshot.keep.duration=7d"
-    )]
     Set {
         /// catalog, catalog.namespace.* or catalog.namespace.table.
         target: String,
@@ -209,7 +218,6 @@ pub enum PolicyCommand {
         amoro_defaults: bool,
     },
     /// Take settings out of a policy.
-    #[command(after_help = "Example: icesweep policy unset lake.sales.orders snapshot.keep.duration")]
     Unset {
         /// catalog, catalog.namespace.* or catalog.namespace.table.
         target: String,
@@ -220,7 +228,6 @@ pub enum PolicyCommand {
         all: bool,
     },
     /// List the policies, or show each setting of one target and where its value comes from.
-    #[command(after_help = "Example: icesweep policy show lake.sales.orders")]
     Show { target: Option<String> },
 }
 

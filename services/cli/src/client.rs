@@ -1,15 +1,17 @@
 //! The API, as the commands call it.
 
-use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use icesweep_coordinator::PrivateDoor;
 use icesweep_proto::MAX_MESSAGE_BYTES;
 use icesweep_proto::v1::catalog_service_client::CatalogServiceClient;
 use icesweep_proto::v1::cluster_service_client::ClusterServiceClient;
 use icesweep_proto::v1::process_service_client::ProcessServiceClient;
-use icesweep_runtime::client::Coordinators;
-use tonic::transport::Channel;
+use icesweep_runtime::client::{Connection, Coordinators};
+use icesweep_runtime::credentials::Credentials;
 use tonic::{Code, Response, Status};
 
 use crate::failure::{NotFound, Usage};
@@ -19,43 +21,53 @@ const NO_TIMEOUT: Duration = Duration::from_secs(7 * 86_400);
 
 #[derive(Clone)]
 pub struct Client {
-    coordinators: Coordinators,
+    pub coordinators: Coordinators,
     addresses: String,
     /// How long to keep trying while no coordinator answers.
     pub patience: Duration,
     /// True if the coordinator ends with this command.
     pub is_foreground: bool,
+    awaited: Arc<AtomicI64>,
 }
 
-pub struct Services(Channel);
+pub struct Services(Connection);
 
 impl Services {
-    pub fn processes(self) -> ProcessServiceClient<Channel> {
+    pub fn processes(self) -> ProcessServiceClient<Connection> {
         ProcessServiceClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
-    pub fn catalogs(self) -> CatalogServiceClient<Channel> {
+    pub fn catalogs(self) -> CatalogServiceClient<Connection> {
         CatalogServiceClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
-    pub fn cluster(self) -> ClusterServiceClient<Channel> {
+    pub fn cluster(self) -> ClusterServiceClient<Connection> {
         ClusterServiceClient::new(self.0).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 }
 
 impl Client {
-    pub fn remote(addresses: &str) -> Result<Self> {
-        let coordinators = Coordinators::new(addresses)?;
+    pub fn remote(addresses: &str, credentials: Credentials) -> Result<Self> {
         Ok(Client {
-            coordinators,
+            coordinators: Coordinators::new(addresses, credentials)?,
             addresses: addresses.to_owned(),
             patience: Duration::from_secs(2),
             is_foreground: false,
+            awaited: Arc::default(),
         })
     }
 
-    pub fn foreground(address: SocketAddr) -> Result<Self> {
-        Ok(Client { is_foreground: true, ..Client::remote(&address.to_string())? })
+    pub fn at_door(door: &PrivateDoor) -> Result<Self> {
+        Client::remote(&door.address.to_string(), Credentials::of_token(&door.key))
+    }
+
+    pub fn note_awaited(&self, process_id: i64) {
+        self.awaited.store(process_id, Ordering::Relaxed);
+    }
+
+    /// The process that the command last waited for.
+    pub fn awaited(&self) -> Option<i64> {
+        Some(self.awaited.load(Ordering::Relaxed)).filter(|id| *id != 0)
     }
 
     pub async fn call<T, F>(&self, rpc: impl Fn(Services) -> F) -> Result<T>
@@ -70,7 +82,10 @@ impl Client {
 
     pub fn explain(&self, status: &Status) -> anyhow::Error {
         match std::iter::successors(std::error::Error::source(status), |cause| cause.source()).last() {
-            Some(cause) => anyhow!("no coordinator answers at {}: {cause}", self.addresses),
+            Some(cause) => anyhow!(
+                "no coordinator answers at {}: {cause}; check that one runs there, and whether it needs https://",
+                self.addresses
+            ),
             None if matches!(status.code(), Code::InvalidArgument | Code::OutOfRange) => {
                 Usage(status.message().to_owned()).into()
             }

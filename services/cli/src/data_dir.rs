@@ -5,12 +5,12 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
-use std::net::{Ipv4Addr, SocketAddr};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use icesweep_coordinator::PrivateDoor;
 
 const SERVE_LOCK: &str = "serve.lock";
 const NODES: &str = "nodes";
@@ -19,7 +19,7 @@ const POLL: Duration = Duration::from_millis(50);
 #[derive(Clone)]
 pub struct DataDir(PathBuf);
 
-/// Held by `serve`. The file says where it listens.
+/// Held by `serve`. The file says where its private door is, and has the key.
 pub struct ServeLock(File);
 
 impl DataDir {
@@ -42,14 +42,15 @@ impl DataDir {
         self.0.join("cache")
     }
 
-    /// The address of the `serve` that holds this directory, if one does.
-    pub async fn served_at(&self) -> Result<Option<String>> {
+    /// The door of the `serve` that holds this directory, if one does.
+    pub async fn served_at(&self) -> Result<Option<PrivateDoor>> {
         for _ in 0..600 {
             if !is_held(&self.lock_file(SERVE_LOCK)?)? {
                 return Ok(None);
             }
-            if let Some(address) = fs::read_to_string(self.0.join(SERVE_LOCK))?.strip_suffix('\n') {
-                return Ok(Some(address.to_owned()));
+            let line = fs::read_to_string(self.0.join(SERVE_LOCK))?;
+            if let Some((address, key)) = line.strip_suffix('\n').and_then(|line| line.split_once(' ')) {
+                return Ok(Some(PrivateDoor { address: address.parse()?, key: key.to_owned() }));
             }
             tokio::time::sleep(POLL).await;
         }
@@ -96,23 +97,15 @@ impl DataDir {
     }
 
     fn lock_file(&self, name: &str) -> Result<File> {
-        let file = File::options().create(true).append(true).open(self.0.join(name));
+        let file = File::options().create(true).append(true).mode(0o600).open(self.0.join(name));
         file.with_context(|| format!("could not use the data directory {}", self.0.display()))
     }
 }
 
 impl ServeLock {
-    pub fn publish(&mut self, address: SocketAddr) -> io::Result<()> {
-        self.0.write_all(format!("{}\n", reachable(address)).as_bytes())
+    pub fn publish(&mut self, PrivateDoor { address, key }: &PrivateDoor) -> io::Result<()> {
+        self.0.write_all(format!("{address} {key}\n").as_bytes())
     }
-}
-
-/// An address to connect to, for one that is listened on.
-pub fn reachable(mut address: SocketAddr) -> SocketAddr {
-    if address.ip().is_unspecified() {
-        address.set_ip(Ipv4Addr::LOCALHOST.into());
-    }
-    address
 }
 
 fn is_held(file: &File) -> io::Result<bool> {

@@ -3,7 +3,7 @@
 use std::io;
 use std::process::ExitCode;
 
-use icesweep_runtime::client::BadAddress;
+use icesweep_runtime::client::BadConnection;
 use icesweep_runtime::process::report_error;
 
 /// The command was not asked for properly. Exits with 2.
@@ -21,5 +21,5 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     report_error(error.as_ref());
-    ExitCode::from(if error.is::<Usage>() || error.is::<BadAddress>() { 2 } else { 1 })
+    ExitCode::from(if error.is::<Usage>() || error.is::<BadConnection>() { 2 } else { 1 })
 }

@@ -4,8 +4,7 @@ use std::fs::File;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use icesweep_coordinator::{Config, Coordinator, Options, Role};
-use icesweep_runtime::client::Coordinators;
+use icesweep_coordinator::{Config, Coordinator, Options, PrivateDoor, Role};
 use icesweep_runtime::process::stop_signal;
 use icesweep_worker::Worker;
 use tokio::task::JoinHandle;
@@ -13,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::args::Serve;
 use crate::client::Client;
-use crate::data_dir::{DataDir, reachable};
+use crate::data_dir::DataDir;
 
 const BURIAL_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -21,6 +20,7 @@ pub struct Host {
     node_id: String,
     data_dir: DataDir,
     coordinator: Coordinator,
+    door: PrivateDoor,
     worker: JoinHandle<()>,
     stop_worker: CancellationToken,
     _sign_of_life: File,
@@ -30,7 +30,7 @@ pub async fn serve(data_dir: DataDir, options: Serve) -> Result<()> {
     let stop = stop_signal()?;
     let mut lock = data_dir.lock_for_serving().await?;
     let host = Host::start(data_dir, Role::Server, options.coordinator, options.worker).await?;
-    lock.publish(host.coordinator.address())?;
+    lock.publish(&host.door)?;
     stop.run_until_cancelled(host.keep_burying()).await;
     host.stop().await
 }
@@ -40,7 +40,8 @@ impl Host {
     pub async fn for_one_command(data_dir: DataDir, command: impl AsyncFnOnce(&Client) -> Result<()>) -> Result<()> {
         let stop = stop_signal()?;
         let host = Host::start(data_dir, Role::Foreground, Options::foreground(), Default::default()).await?;
-        let client = Client::foreground(host.coordinator.address())?;
+        let mut client = Client::at_door(&host.door)?;
+        client.is_foreground = true;
         let outcome = tokio::select! {
             outcome = command(&client) => outcome,
             () = stop.cancelled() => Err(anyhow!("interrupted; whatever was running is cancelled")),
@@ -60,12 +61,13 @@ impl Host {
         let sign_of_life = data_dir.announce(&node_id)?;
         let config =
             Config { node_id: node_id.clone(), role, database_url: data_dir.database_url(), redis_url: None, options };
-        let coordinator = Coordinator::start(config).await?;
+        let mut coordinator = Coordinator::start(config).await?;
+        let door = coordinator.open_private_door().await?;
         bury(&data_dir, &coordinator).await?;
         let stop_worker = CancellationToken::new();
-        let coordinators = Coordinators::new(&reachable(coordinator.address()).to_string())?;
+        let coordinators = Client::at_door(&door)?.coordinators;
         let worker = tokio::spawn(Worker::new(node_id.clone(), coordinators, &worker).run(stop_worker.clone()));
-        Ok(Host { node_id, data_dir, coordinator, worker, stop_worker, _sign_of_life: sign_of_life })
+        Ok(Host { node_id, data_dir, coordinator, door, worker, stop_worker, _sign_of_life: sign_of_life })
     }
 
     /// Another command may die holding a table that this one waits for. Never returns.

@@ -3,7 +3,9 @@
 use std::io::{self, Write};
 
 use chrono::DateTime;
+use console::{StyledObject, style};
 use icesweep_proto::time::epoch_ms;
+use icesweep_runtime::now_ms;
 use icesweep_runtime::text::printable;
 use pbjson_types::Timestamp;
 use serde::Serialize;
@@ -58,7 +60,7 @@ impl Grid {
             let cells = row
                 .iter()
                 .zip(&self.widths)
-                .map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.width() + 2)));
+                .map(|(cell, width)| format!("{}{}", coloured(cell), " ".repeat(width - cell.width() + 2)));
             format!("{}\n", cells.collect::<String>().trim_end())
         };
         rows.iter().map(line).collect()
@@ -89,18 +91,54 @@ impl Format {
     pub fn size(self, bytes: i64) -> String {
         if self == Format::Table { bytesize::ByteSize(bytes.unsigned_abs()).to_string() } else { bytes.to_string() }
     }
+
+    /// In UTC, and for people also how long ago.
+    pub fn time(self, timestamp: Option<Timestamp>) -> String {
+        match timestamp.and_then(|timestamp| DateTime::from_timestamp_millis(epoch_ms(timestamp))) {
+            Some(time) if self == Format::Table => format!("{} UTC ({})", time.format("%F %T"), self.when(timestamp)),
+            Some(time) => time.format("%FT%TZ").to_string(),
+            None => String::new(),
+        }
+    }
+
+    /// For people, only how long ago or how soon.
+    pub fn when(self, timestamp: Option<Timestamp>) -> String {
+        match timestamp.filter(|_| self == Format::Table).map(|time| now_ms() - epoch_ms(time)) {
+            Some(-999..1_000) => "just now".to_owned(),
+            Some(ago @ 0..) => format!("{} ago", roughly(ago)),
+            Some(ago) => format!("in {}", roughly(-ago)),
+            None if timestamp.is_some() => self.time(timestamp),
+            None => String::new(),
+        }
+    }
+
+    pub fn span(self, start: Option<Timestamp>, end: Option<Timestamp>) -> String {
+        match start.zip(end).map(|(start, end)| epoch_ms(end) - epoch_ms(start)) {
+            Some(long @ 60_000..) if self == Format::Table => roughly(long),
+            Some(millis) => format!("{:.2}s", millis as f64 / 1e3),
+            None => String::new(),
+        }
+    }
 }
 
-pub fn time(timestamp: Option<Timestamp>) -> String {
-    let time = timestamp.and_then(|timestamp| DateTime::from_timestamp_millis(epoch_ms(timestamp)));
-    time.map(|time| time.format("%Y-%m-%dT%H:%M:%SZ").to_string()).unwrap_or_default()
+/// In its two largest units.
+fn roughly(millis: i64) -> String {
+    match millis / 1_000 {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3_600 => format!("{}m {}s", seconds / 60, seconds % 60),
+        seconds @ ..86_400 => format!("{}h {}m", seconds / 3_600, seconds % 3_600 / 60),
+        seconds => format!("{}d {}h", seconds / 86_400, seconds % 86_400 / 3_600),
+    }
 }
 
-pub fn span(start: Option<Timestamp>, end: Option<Timestamp>) -> String {
-    start
-        .zip(end)
-        .map(|(start, end)| format!("{:.2}s", (epoch_ms(end) - epoch_ms(start)) as f64 / 1e3))
-        .unwrap_or_default()
+/// Plain unless standard output is a terminal, and `NO_COLOR` is unset.
+fn coloured(cell: &str) -> StyledObject<&str> {
+    match cell {
+        "SUCCESS" | "SUCCEEDED" => style(cell).green(),
+        "FAILED" | "LEASE_LOST" | "STALLED" => style(cell).red(),
+        "RUNNING" | "CANCELING" => style(cell).cyan(),
+        _ => style(cell),
+    }
 }
 
 pub fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
@@ -116,6 +154,11 @@ pub fn remark(text: &str) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn long_spans_keep_two_units() {
+        assert_eq!([59_999, 61_000, 7_380_000, 90_000_000].map(roughly), ["59s", "1m 1s", "2h 3m", "1d 1h"]);
+    }
 
     #[test]
     fn columns_line_up_and_escapes_stay_text() {

@@ -14,6 +14,8 @@ pub(crate) struct Context {
     /// What the file declares cannot be changed through the API.
     pub has_config_file: bool,
     pub store: Store,
+    /// For users' calls, so that a flood of them takes no connection from heartbeats and upkeep.
+    pub users_store: Store,
     pub ids: Ids,
     pub wakes: Wakes,
     pub stopping: CancellationToken,

@@ -2,6 +2,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use icesweep_coordinator::{Config, Coordinator, Options, Role};
+use icesweep_runtime::logs::LogOptions;
 use icesweep_runtime::process;
 
 /// Keeps the record of Iceberg cleanups and hands them to workers.
@@ -16,15 +17,17 @@ struct Arguments {
     redis_url: Option<String>,
     #[command(flatten)]
     options: Options,
+    #[command(flatten)]
+    logs: LogOptions,
 }
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    process::init_logs("info");
-    process::run(async { process::exit_code(serve(arguments).await) })
+    arguments.logs.init("info");
+    process::run("icesweep-coordinator", async { process::exit_code(serve(arguments).await) })
 }
 
-async fn serve(Arguments { database_url, redis_url, options }: Arguments) -> anyhow::Result<()> {
+async fn serve(Arguments { database_url, redis_url, options, .. }: Arguments) -> anyhow::Result<()> {
     let stop = process::stop_signal()?;
     let config =
         Config { node_id: icesweep_runtime::new_node_id(), role: Role::Server, database_url, redis_url, options };

@@ -8,13 +8,13 @@ use icesweep_settings::duration::{HOUR, SECOND};
 use crate::store::Timings;
 
 /// The flags that `icesweep-coordinator` and `icesweep serve` share.
-#[derive(Debug, Clone, clap::Args)]
+#[derive(Clone, clap::Args)]
 #[group(id = "coordinator-options")]
 pub struct Options {
     /// Where to serve gRPC.
     #[arg(long, env = "ICESWEEP_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:7460")]
     pub listen: SocketAddr,
-    /// Where to serve /healthz and /readyz.
+    /// Where to serve the dashboard, /metrics, /healthz and /readyz.
     #[arg(long, env = "ICESWEEP_HTTP_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:7461")]
     pub http_listen: SocketAddr,
     /// A TOML file of catalogs and policies. It is applied at the start, and whenever it changes.
@@ -38,13 +38,42 @@ pub struct Options {
     /// How long finished processes are kept.
     #[arg(long, env = "ICESWEEP_HISTORY_RETENTION", value_name = "DURATION", default_value = "7d", value_parser = duration_flag)]
     pub history_retention: Duration,
+    #[command(flatten, next_help_heading = "Security")]
+    pub security: Security,
+}
+
+/// Who may call, and how. It holds secrets, so it has no `Debug`.
+#[derive(Clone, Default, clap::Args)]
+pub struct Security {
+    /// A file with a line "ROLE NAME TOKEN" for each caller. ROLE is viewer, operator, admin or worker. It is read
+    /// again when it changes.
+    #[arg(long, env = "ICESWEEP_TOKENS_FILE", value_name = "FILE")]
+    pub tokens_file: Option<PathBuf>,
+    /// More such lines, parted by newlines or commas. Prefer the variable: other users can see flags.
+    #[arg(long, env = "ICESWEEP_TOKENS", value_name = "LINES", hide_env_values = true)]
+    pub tokens: Option<String>,
+    /// Serve both addresses over TLS, with this PEM certificate chain. It is read again when it changes.
+    #[arg(long, env = "ICESWEEP_TLS_CERT", value_name = "FILE")]
+    pub tls_cert: Option<PathBuf>,
+    /// Its PEM key. [default: in the certificate's file]
+    #[arg(long, env = "ICESWEEP_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// Mutual TLS: each caller must show a certificate from one of the authorities in this PEM file.
+    #[arg(long, env = "ICESWEEP_TLS_CLIENT_CA", value_name = "FILE", requires = "tls_cert")]
+    pub tls_client_ca: Option<PathBuf>,
+    /// Listen beyond loopback with neither tokens nor mutual TLS. Whoever connects can delete data and read secrets.
+    #[arg(long, env = "ICESWEEP_ALLOW_UNAUTHENTICATED", value_parser = clap::builder::BoolishValueParser::new())]
+    pub allow_unauthenticated: bool,
+    /// The names by which browsers reach the dashboard, parted by commas. localhost and IP addresses always work.
+    #[arg(long, env = "ICESWEEP_HTTP_HOST", value_name = "NAME", value_delimiter = ',')]
+    pub http_host: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     /// Owns buckets, runs schedules and serves any worker.
     Server,
-    /// Lives for one command: runs only what is submitted to it, and has no HTTP address.
+    /// Lives for one command: runs only what is submitted to it, and listens only at its private door.
     Foreground,
 }
 
@@ -57,7 +86,7 @@ pub struct Config {
 }
 
 impl Options {
-    /// For [`Role::Foreground`]: a free loopback port, and short waits, since somebody is watching.
+    /// For [`Role::Foreground`]: short waits, since somebody is watching.
     pub fn foreground() -> Self {
         let any_port = SocketAddr::from(([127, 0, 0, 1], 0));
         Options {
@@ -70,6 +99,7 @@ impl Options {
             retry_backoff: SECOND / 2,
             discovery_interval: 180 * SECOND,
             history_retention: 7 * 24 * HOUR,
+            security: Security::default(),
         }
     }
 

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use crate::balance::moves_for;
 use crate::context::Context;
 use crate::error::{Error, Result};
+use crate::metrics::METRICS;
 use crate::store::BucketLease;
 use crate::wakes::Topic;
 
@@ -47,6 +48,7 @@ impl Ownership {
                     tracing::warn!(error = cause_chain(&error), "lost contact with the database");
                 }
             }
+            METRICS.buckets_owned.set(self.holdings.borrow().buckets.len() as f64);
             context.stopping.run_until_cancelled(wakes.wait(context.poll_interval())).await;
         }
     }
@@ -68,14 +70,21 @@ impl Ownership {
                 wakes.wake(Topic::Ownership);
             }
         }
-        let moves = moves_for(node_id, &store.membership().await?);
+        let membership = store.membership().await?;
+        let moves = moves_for(node_id, &membership);
         let mut buckets = moves.keep;
         let kept = buckets.len();
         for lease in &moves.release {
             store.release_bucket(*lease).await?;
         }
         for seen in &moves.take {
-            buckets.extend(store.take_bucket(node_id, *seen).await?);
+            let taken = store.take_bucket(node_id, *seen).await?;
+            // One that was released has no lease to lapse.
+            if taken.is_some() && membership.buckets.iter().any(|row| row.bucket == seen.bucket && row.lease_until > 0)
+            {
+                METRICS.takeovers.with_label_values::<&str>(&[]).inc();
+            }
+            buckets.extend(taken);
         }
         if !moves.release.is_empty() || !moves.take.is_empty() {
             tracing::info!(

@@ -3,44 +3,55 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use icesweep_settings::quote;
+use icesweep_settings::{cause_chain, quote};
+use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Response, Status};
 
+use crate::credentials::{Credentials, Headers};
 use crate::jitter;
 use crate::text::redact_uri;
 
 const DEFAULT_PORT: u16 = 7460;
+const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
 const FIRST_WAIT: Duration = Duration::from_millis(50);
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
+/// An address, a token or a certificate that cannot be used.
 #[derive(Debug, thiserror::Error)]
-#[error("{} is not a coordinator address; expected http://HOST:PORT", quote(&redact_uri(.0)))]
-pub struct BadAddress(String);
+#[error("{0}")]
+pub struct BadConnection(pub(crate) String);
+
+pub type Connection = InterceptedService<Channel, Headers>;
 
 #[derive(Clone)]
 pub struct Coordinators {
-    endpoints: Arc<[Endpoint]>,
-    /// The connection in use, and its turn: a count that also picks its endpoint.
+    urls: Arc<[String]>,
+    credentials: Arc<Credentials>,
+    headers: Headers,
+    /// The connection in use, and its turn: a count that also picks its URL.
     current: Arc<Mutex<(usize, Channel)>>,
 }
 
 impl Coordinators {
     /// Takes addresses separated by commas, and connects at the first call.
-    pub fn new(addresses: &str) -> Result<Self, BadAddress> {
+    pub fn new(addresses: &str, credentials: Credentials) -> Result<Self, BadConnection> {
         let given = addresses.split(',').map(str::trim).filter(|address| !address.is_empty());
-        let endpoints: Arc<[Endpoint]> = given.map(endpoint).collect::<Result<_, _>>()?;
-        let first = endpoints.first().ok_or_else(|| BadAddress(addresses.to_owned()))?.connect_lazy();
-        Ok(Coordinators { endpoints, current: Arc::new(Mutex::new((0, first))) })
+        let urls: Arc<[String]> = given.map(|one| url_of(one, credentials.wants_tls())).collect::<Result<_, _>>()?;
+        let channels: Vec<Channel> = urls.iter().map(|url| channel(url, &credentials)).collect::<Result<_, _>>()?;
+        let first = channels.into_iter().next().ok_or_else(|| bad_address(addresses))?;
+        let credentials = Arc::new(credentials);
+        let headers = Headers::new(credentials.clone())?;
+        Ok(Coordinators { urls, credentials, headers, current: Arc::new(Mutex::new((0, first))) })
     }
 
     /// Tries once. If the coordinator is in trouble, later calls go to the next one.
-    pub async fn call_once<T, F>(&self, timeout: Duration, rpc: impl FnOnce(Channel) -> F) -> Result<T, Status>
+    pub async fn call_once<T, F>(&self, timeout: Duration, rpc: impl FnOnce(Connection) -> F) -> Result<T, Status>
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
         let (turn, channel) = self.current().clone();
-        let answer = tokio::time::timeout(timeout, rpc(channel)).await;
+        let answer = tokio::time::timeout(timeout, rpc(InterceptedService::new(channel, self.headers.clone()))).await;
         let answer =
             answer.unwrap_or_else(|_| Err(Status::deadline_exceeded("the coordinator did not answer in time")));
         if answer.as_ref().is_err_and(is_transient) {
@@ -54,7 +65,7 @@ impl Coordinators {
         &self,
         timeout: Duration,
         patience: Duration,
-        rpc: impl Fn(Channel) -> F,
+        rpc: impl Fn(Connection) -> F,
     ) -> Result<T, Status>
     where
         F: Future<Output = Result<Response<T>, Status>>,
@@ -66,7 +77,7 @@ impl Coordinators {
                 Err(status) if is_transient(&status) => {
                     failures += 1;
                     if first_failure.get_or_insert_with(Instant::now).elapsed() >= patience
-                        && failures >= self.endpoints.len()
+                        && failures >= self.urls.len()
                     {
                         return Err(status);
                     }
@@ -79,7 +90,7 @@ impl Coordinators {
 
     /// Waits after the given number of failures in a row; not at all until each coordinator has had a turn.
     pub async fn back_off(&self, failures: usize) {
-        if let Some(rounds) = (failures / self.endpoints.len()).checked_sub(1) {
+        if let Some(rounds) = (failures / self.urls.len()).checked_sub(1) {
             tokio::time::sleep(jitter((FIRST_WAIT * (1 << rounds.min(8))).min(LONGEST_WAIT))).await;
         }
     }
@@ -89,7 +100,8 @@ impl Coordinators {
         let mut current = self.current();
         if current.0 == failed_turn {
             let turn = failed_turn + 1;
-            *current = (turn, self.endpoints[turn % self.endpoints.len()].connect_lazy());
+            let next = channel(&self.urls[turn % self.urls.len()], &self.credentials);
+            *current = (turn, next.unwrap_or_else(|_| current.1.clone()));
         }
     }
 
@@ -98,30 +110,47 @@ impl Coordinators {
     }
 }
 
-/// True if the call never reached a working coordinator, or its answer was lost.
+/// True if the call never reached a working coordinator, was shed, or its answer was lost.
 pub fn is_transient(status: &Status) -> bool {
     let is_from_transport = std::error::Error::source(status).is_some();
     is_from_transport
-        || matches!(status.code(), Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled | Code::Unknown)
+        || matches!(
+            status.code(),
+            Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled | Code::Unknown | Code::ResourceExhausted
+        )
 }
 
-fn endpoint(address: &str) -> Result<Endpoint, BadAddress> {
-    let bad = || BadAddress(address.to_owned());
-    let (scheme, host) = address.split_once("://").unwrap_or(("http", address));
-    let host = host.trim_end_matches('/');
-    if !scheme.eq_ignore_ascii_case("http") || host.is_empty() || host.contains(['/', '@']) {
-        return Err(bad());
+fn bad_address(address: &str) -> BadConnection {
+    let address = quote(&redact_uri(address));
+    BadConnection(format!("{address} is not a coordinator address; expected http://HOST:PORT or https://HOST:PORT"))
+}
+
+fn url_of(address: &str, wants_tls: bool) -> Result<String, BadConnection> {
+    let (scheme, host) = address.split_once("://").unwrap_or((if wants_tls { "https" } else { "http" }, address));
+    let (scheme, host) = (scheme.to_ascii_lowercase(), host.trim_end_matches('/'));
+    if !["http", "https"].contains(&scheme.as_str()) || host.is_empty() || host.contains(['/', '@']) {
+        return Err(bad_address(address));
     }
-    let url = match host.rsplit_once(':').filter(|_| !host.ends_with(']')) {
-        Some((_, port)) => port.parse::<u16>().map(|_| format!("http://{host}")).map_err(|_| bad())?,
-        None => format!("http://{host}:{DEFAULT_PORT}"),
-    };
+    if wants_tls && scheme == "http" {
+        return Err(BadConnection(format!("--ca-cert and --client-cert need https://, not {}", quote(address))));
+    }
+    match host.rsplit_once(':').filter(|_| !host.ends_with(']')) {
+        Some((_, port)) => port.parse::<u16>().map(|_| format!("{scheme}://{host}")).map_err(|_| bad_address(address)),
+        None => Ok(format!("{scheme}://{host}:{DEFAULT_PORT}")),
+    }
+}
+
+fn channel(url: &str, credentials: &Credentials) -> Result<Channel, BadConnection> {
     // Pings find a frozen coordinator, whose connections stay open.
-    Ok(Endpoint::from_shared(url)
-        .map_err(|_| bad())?
-        .connect_timeout(Duration::from_secs(2))
+    let mut endpoint = (Endpoint::from_shared(url.to_owned()).map_err(|_| bad_address(url))?)
+        .connect_timeout(CONNECT_PATIENCE)
         .http2_keep_alive_interval(Duration::from_secs(1))
-        .keep_alive_timeout(Duration::from_secs(3)))
+        .keep_alive_timeout(Duration::from_secs(3));
+    if url.starts_with("https:") {
+        let unusable = |error| BadConnection(format!("could not set up TLS: {}", cause_chain(&error)));
+        endpoint = endpoint.tls_config(credentials.tls()?.timeout(CONNECT_PATIENCE)).map_err(unusable)?;
+    }
+    Ok(endpoint.connect_lazy())
 }
 
 #[cfg(test)]
@@ -131,14 +160,20 @@ mod tests {
     #[test]
     fn scheme_port_and_trailing_slash_are_optional() {
         for address in ["HTTP://host:7460/", "host:7460", "host"] {
-            assert_eq!(endpoint(address).unwrap().uri(), "http://host:7460/");
+            assert_eq!(url_of(address, false).unwrap(), "http://host:7460");
         }
     }
 
     #[test]
+    fn a_certificate_rules_out_plain_text() {
+        assert_eq!(url_of("host", true).unwrap(), "https://host:7460");
+        assert!(url_of("http://host", true).is_err());
+    }
+
+    #[test]
     fn a_bad_address_is_refused_without_its_password() {
-        assert!(endpoint("host:port").is_err());
-        let error = endpoint("http://me:hunter2@host").unwrap_err().to_string();
+        assert!(url_of("host:port", false).is_err());
+        let error = url_of("http://me:hunter2@host", false).unwrap_err().to_string();
         assert!(!error.contains("hunter2"), "{error}");
     }
 }

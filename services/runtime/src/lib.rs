@@ -1,9 +1,13 @@
-//! What every icesweep binary needs: logs, shutdown, probes, and a client that fails over.
+//! What every icesweep binary needs: logs, traces, metrics, shutdown, probes, and a client that fails over.
 
 pub mod client;
+pub mod credentials;
+pub mod logs;
+pub mod metrics;
 pub mod probes;
 pub mod process;
 pub mod text;
+pub mod trace;
 
 use std::time::Duration;
 
@@ -18,6 +22,10 @@ pub fn new_node_id() -> String {
 /// Between half of `delay` and all of it, so that those who failed together do not come back together.
 pub fn jitter(delay: Duration) -> Duration {
     delay.mul_f64(rand::random_range(0.5..=1.0))
+}
+
+pub fn now_ms() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, duration::millis)
 }
 
 /// Parses a flag that holds a duration.

@@ -8,21 +8,16 @@ use axum::http::StatusCode;
 use axum::routing::get;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
+
+use crate::metrics;
 
 pub async fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     let explain = |error: io::Error| io::Error::new(error.kind(), format!("could not listen on {address}: {error}"));
     TcpListener::bind(address).await.map_err(explain)
 }
 
-/// Serves `/healthz`, and `/readyz` as `ready` says, until `stop`. Returns the address that it got.
-pub async fn serve(
-    address: SocketAddr,
-    ready: watch::Receiver<bool>,
-    stop: CancellationToken,
-) -> io::Result<SocketAddr> {
-    let listener = bind(address).await?;
-    let address = listener.local_addr()?;
+/// `/healthz`, and `/readyz` as `ready` says.
+pub fn routes(ready: watch::Receiver<bool>) -> Router {
     let readiness = move || {
         let answer = if *ready.borrow() {
             (StatusCode::OK, "ready\n")
@@ -31,7 +26,13 @@ pub async fn serve(
         };
         std::future::ready(answer)
     };
-    let routes = Router::new().route("/healthz", get(async || "alive\n")).route("/readyz", get(readiness));
-    tokio::spawn(axum::serve(listener, routes).with_graceful_shutdown(stop.cancelled_owned()).into_future());
+    Router::new().route("/healthz", get(async || "alive\n")).route("/readyz", get(readiness))
+}
+
+/// Serves the probes and `/metrics` for as long as the program runs. Returns the address that it got.
+pub async fn serve(address: SocketAddr, ready: watch::Receiver<bool>) -> io::Result<SocketAddr> {
+    let listener = bind(address).await?;
+    let address = listener.local_addr()?;
+    tokio::spawn(axum::serve(listener, routes(ready).route("/metrics", get(async || metrics::page()))).into_future());
     Ok(address)
 }

@@ -1,27 +1,12 @@
-//! The life of a binary: its logs, its stop signal and its last words.
+//! The life of a binary: its stop signal and its last words.
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
 
 use crate::text::printable;
-
-/// Logs to standard error. `ICESWEEP_LOG` takes a filter such as `debug` or `icesweep_worker=debug`.
-pub fn init_logs(default_level: &str) {
-    let filter = std::env::var("ICESWEEP_LOG").unwrap_or_else(|_| default_level.to_owned());
-    // These libraries log statements and connection parameters, which can hold secrets.
-    let filter = EnvFilter::new(format!("{filter},sqlx=off,sea_orm=off,sea_orm_migration=off"));
-    let has_colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(has_colour)
-        .with_target(false)
-        .init();
-}
+use crate::trace;
 
 /// Cancelled at the first SIGTERM or SIGINT. The second one ends the process at once.
 pub fn stop_signal() -> std::io::Result<CancellationToken> {
@@ -46,10 +31,14 @@ pub fn report_error(error: &(dyn std::error::Error + 'static)) {
 }
 
 /// Runs `main` to its end without then waiting for blocking work, which may hang on a dead disk.
-pub fn run(main: impl Future<Output = ExitCode>) -> ExitCode {
+pub fn run(name: &'static str, main: impl Future<Output = ExitCode>) -> ExitCode {
     match tokio::runtime::Runtime::new() {
         Ok(runtime) => {
-            let code = runtime.block_on(main);
+            let code = runtime.block_on(async {
+                trace::start_export(name);
+                main.await
+            });
+            trace::finish_export();
             runtime.shutdown_background();
             code
         }

@@ -1,6 +1,19 @@
-//! Makes outside text safe to show.
+//! Reads outside text, and makes it safe to show.
+
+use std::io::{self, Read};
+use std::path::Path;
 
 const HIDDEN: &str = "***";
+
+/// A UTF-8 file, without its byte order mark.
+pub fn read_file(path: &Path, max_bytes: u64) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if std::fs::File::open(path)?.take(max_bytes + 1).read_to_end(&mut bytes)? as u64 > max_bytes {
+        return Err(io::Error::other(format!("it is larger than the limit of {} MiB", max_bytes >> 20)));
+    }
+    let text = str::from_utf8(&bytes).map_err(|_| io::Error::other("it is not UTF-8"))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
 
 /// Escapes what a terminal or a log would act on: control characters and direction overrides.
 pub fn printable(text: &str) -> String {

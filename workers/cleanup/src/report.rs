@@ -1,11 +1,15 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use icesweep_settings::Properties;
+use icesweep_settings::duration::millis;
+
+const STAGES_KEPT: usize = 200;
 
 /// What a job has to say: its progress while it runs, and its summary however it ends.
 #[derive(Debug, Default)]
 pub struct Report {
     stage: Mutex<Stage>,
+    earlier_stages: Mutex<Vec<Stage>>,
     summary: Mutex<Properties>,
     rest: Mutex<Option<Rest>>,
 }
@@ -27,11 +31,30 @@ pub struct Stage {
     pub total: u64,
     /// Rises with all progress, across stages.
     pub ticks: u64,
+    pub start_ms: i64,
+}
+
+impl Stage {
+    /// `plan` until a stage changes something: then `commit`, `delete` or `restore`.
+    pub fn phase(&self) -> &'static str {
+        match self.name {
+            "committing" | "writing manifests" => "commit",
+            "deleting files" | "emptying the trash" => "delete",
+            "restoring files" => "restore",
+            _ => "plan",
+        }
+    }
 }
 
 impl Report {
     pub fn stage(&self) -> Stage {
         locked(&self.stage).clone()
+    }
+
+    /// In order, ending with the present one.
+    pub fn stages(&self) -> Vec<Stage> {
+        let present = Some(self.stage()).filter(|stage| !stage.name.is_empty());
+        locked(&self.earlier_stages).iter().cloned().chain(present).collect()
     }
 
     pub fn summary(&self) -> Properties {
@@ -48,7 +71,13 @@ impl Report {
 
     pub fn begin(&self, name: &'static str, total: usize) {
         let mut stage = locked(&self.stage);
-        *stage = Stage { name, done: 0, total: total as u64, ticks: stage.ticks + 1 };
+        let start_ms = std::time::UNIX_EPOCH.elapsed().map_or(0, millis);
+        let next = Stage { name, done: 0, total: total as u64, ticks: stage.ticks + 1, start_ms };
+        let ended = std::mem::replace(&mut *stage, next);
+        let mut earlier = locked(&self.earlier_stages);
+        if !ended.name.is_empty() && earlier.len() < STAGES_KEPT {
+            earlier.push(ended);
+        }
     }
 
     pub fn advance(&self, items: usize) {

@@ -17,7 +17,7 @@ pub mod storage;
 mod table;
 
 pub use error::{Error, Result};
-pub use net::{RequestKind, Traffic};
+pub use net::{REQUEST_KINDS, RequestKind, Traffic};
 pub use place::Place;
 pub use table::{Table, TableName};
 

@@ -15,7 +15,8 @@ struct Arguments {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let Arguments { coordinator, options } = Arguments::parse();
-    let worker = Worker::new(icesweep_runtime::new_node_id(), Coordinators::new(&coordinator)?, &options);
+    let worker =
+        Worker::new(icesweep_runtime::new_node_id(), Coordinators::new(&coordinator, Default::default())?, &options);
     worker.without_work().run(icesweep_runtime::process::stop_signal()?).await;
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use icesweep_cleanup::journal::JournalError;
 use icesweep_cleanup::{self as cleanup, Error, Mode, Report};
@@ -12,11 +12,14 @@ use icesweep_proto::fit_message;
 use icesweep_proto::v1::attempt::Outcome;
 use icesweep_proto::v1::job::Work;
 use icesweep_proto::v1::{CompleteRequest, ErrandResult, Failure, Job, ProcessWork};
-use icesweep_settings::{Action, Properties, Settings, cause_chain, duration};
+use icesweep_runtime::now_ms;
+use icesweep_runtime::trace::SpanRef;
+use icesweep_settings::{Action, Properties, Settings, cause_chain};
 
 use crate::attempt::{Attempt, Stop};
 use crate::journal::RemoteJournal;
 use crate::link::Link;
+use crate::telemetry::{self, METRICS};
 use crate::{errands, wire};
 
 /// How long a job that is cut short gets to settle the batch that it is deleting. After that, the table's next job does.
@@ -37,12 +40,19 @@ pub(crate) async fn run(job: Job, attempt: Arc<Attempt>, link: Link, access: Acc
         Some(Work::Process(work)) => work.action.clone(),
         _ => "errand".to_owned(),
     };
+    let (span, start_ms) = (SpanRef::parse(&job.traceparent), now_ms());
+    let trace = span.as_ref().map(SpanRef::trace_id);
     if !lease.errand {
-        tracing::info!(process = id, attempt = number, table, action, "job started");
+        tracing::info!(process = id, attempt = number, table, action, trace, "job started");
+        attempt.report.begin("loading the table", 0);
+    }
+    let end = supervise(job, attempt.clone(), link, access).await;
+    if let Some(span) = span {
+        telemetry::export_stages(span.attempt(number), &attempt.report.stages(), now_ms());
     }
 
     let mut request = CompleteRequest { lease: Some(lease), ..Default::default() };
-    let (outcome, message) = match (supervise(job, attempt.clone(), link, access).await, attempt.stop_reason()) {
+    let (outcome, message) = match (end, attempt.stop_reason()) {
         (End::Done(result), _) => {
             request.errand_result = Some(result);
             request.rest = attempt.report.rest().map(wire::rest);
@@ -56,16 +66,28 @@ pub(crate) async fn run(job: Job, attempt: Arc<Attempt>, link: Link, access: Acc
         (End::Stopped, Some(Stop::Paused)) => (Outcome::HandedBack, "deleting was paused".to_owned()),
         (End::Stopped, Some(Stop::Shutdown) | None) => (Outcome::HandedBack, "the worker was shut down".to_owned()),
         (End::Stopped, Some(Stop::Revoked)) => {
-            tracing::warn!(process = id, attempt = number, table, action, "job stopped: its lease was lost");
+            tracing::warn!(process = id, attempt = number, table, action, trace, "job stopped: its lease was lost");
+            METRICS.lease_losses.with_label_values::<&str>(&[]).inc();
             return None;
         }
     };
     if outcome == Outcome::Failed {
-        tracing::warn!(process = id, attempt = number, table, action, error = message, "job failed");
+        tracing::warn!(process = id, attempt = number, table, action, trace, error = message, "job failed");
     } else if !lease.errand {
-        tracing::info!(process = id, attempt = number, table, action, outcome = outcome.as_str_name(), "job ended");
+        tracing::info!(
+            process = id,
+            attempt = number,
+            table,
+            action,
+            trace,
+            outcome = outcome.as_str_name(),
+            "job ended"
+        );
     }
-
+    if let Ok(action) = action.parse().map(Action::name) {
+        METRICS.attempts.with_label_values(&[action, &outcome.as_str_name().to_ascii_lowercase()]).inc();
+        METRICS.durations.with_label_values(&[action]).observe((now_ms() - start_ms).max(0) as f64 / 1e3);
+    }
     Some(CompleteRequest { outcome: outcome.into(), message, summary: attempt.report.summary(), ..request })
 }
 
@@ -104,7 +126,10 @@ async fn execute(job: Job, attempt: Arc<Attempt>, link: Link, access: Access) ->
         let reason = format!("table {} is left out by discovery.include or discovery.exclude", source.name);
         return Err(Error::Refused(reason));
     }
-    let access = Access { traffic: Arc::new(Traffic::new(&catalog_name, &settings)?), ..access };
+    let access = Access {
+        traffic: Arc::new(Traffic::new(&catalog_name, &settings, telemetry::count_storage_request)?),
+        ..access
+    };
     let _counter = RequestCounter(access.traffic.clone(), attempt.report.clone());
     let catalog = catalog::connect(config.as_ref(), &access).await?;
     let journal = Arc::new(RemoteJournal::new(attempt.clone(), link));
@@ -114,7 +139,7 @@ async fn execute(job: Job, attempt: Arc<Attempt>, link: Link, access: Access) ->
         overrides: job.settings,
         policies,
         catalog_properties,
-        now_ms: SystemTime::UNIX_EPOCH.elapsed().map_or(0, duration::millis),
+        now_ms: now_ms(),
         storage: catalog.storage(&table),
         table,
         catalog,

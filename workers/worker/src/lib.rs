@@ -10,6 +10,7 @@ mod errands;
 mod execute;
 mod journal;
 mod link;
+mod telemetry;
 #[cfg(test)]
 mod tests;
 mod wire;

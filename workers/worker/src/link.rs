@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use icesweep_proto::MAX_MESSAGE_BYTES;
 use icesweep_proto::v1::worker_service_client::WorkerServiceClient;
-use icesweep_runtime::client::Coordinators;
-use tonic::transport::Channel;
-use tonic::{Response, Status};
+use icesweep_runtime::client::{Connection, Coordinators};
+use tonic::{Code, Response, Status};
 
 /// Generous, because a frozen coordinator is found sooner by the connection's pings.
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+const TOKEN_WAIT: Duration = Duration::from_secs(1);
 
-type Client = WorkerServiceClient<Channel>;
+type Client = WorkerServiceClient<Connection>;
 
 #[derive(Clone)]
 pub(crate) struct Link(pub Coordinators);
@@ -29,10 +29,16 @@ impl Link {
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        self.0.call(CALL_TIMEOUT, Duration::MAX, |channel| rpc(client(channel))).await
+        loop {
+            match self.0.call(CALL_TIMEOUT, Duration::MAX, |channel| rpc(client(channel))).await {
+                // A new token may reach the coordinators before it reaches this worker.
+                Err(status) if status.code() == Code::Unauthenticated => tokio::time::sleep(TOKEN_WAIT).await,
+                answer => return answer,
+            }
+        }
     }
 }
 
-fn client(channel: Channel) -> Client {
+fn client(channel: Connection) -> Client {
     WorkerServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)
 }

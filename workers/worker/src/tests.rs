@@ -11,6 +11,7 @@ use icesweep_proto::v1::process::Status;
 use icesweep_proto::v1::process_service_client::ProcessServiceClient;
 use icesweep_proto::v1::{Process, SubmitProcessRequest, WatchProcessRequest};
 use icesweep_runtime::client::Coordinators;
+use icesweep_runtime::credentials::Credentials;
 use icesweep_sample::{SampleTable, now_ms};
 use tokio_util::sync::CancellationToken;
 
@@ -60,8 +61,9 @@ impl Storage for BrittleDisk {
     }
 }
 
-async fn run(address: &str, action: &str, table: &SampleTable) -> Process {
-    let mut client = ProcessServiceClient::connect(format!("http://{address}")).await.unwrap();
+async fn run(coordinators: &Coordinators, action: &str, table: &SampleTable) -> Process {
+    let connect = async |connection| Ok(tonic::Response::new(ProcessServiceClient::new(connection)));
+    let mut client = coordinators.call_once(std::time::Duration::MAX, connect).await.unwrap();
     let request =
         SubmitProcessRequest { table: table.folder.display().to_string(), action: action.into(), ..Default::default() };
     let mut process = client.submit_process(request).await.unwrap().into_inner();
@@ -84,15 +86,16 @@ async fn a_panic_fails_one_job_and_the_worker_carries_on() {
         redis_url: None,
         options: icesweep_coordinator::Options::foreground(),
     };
-    let coordinator = Coordinator::start(config).await.unwrap();
-    let address = coordinator.address().to_string();
-    let mut worker = Worker::new("worker".into(), Coordinators::new(&address).unwrap(), &Options::default());
+    let mut coordinator = Coordinator::start(config).await.unwrap();
+    let door = coordinator.open_private_door().await.unwrap();
+    let coordinators = Coordinators::new(&door.address.to_string(), Credentials::of_token(&door.key)).unwrap();
+    let mut worker = Worker::new("worker".into(), coordinators.clone(), &Options::default());
     worker.access.disk = Arc::new(BrittleDisk);
     tokio::spawn(worker.run(CancellationToken::new()));
 
-    let failed = run(&address, "clean-orphan-files", &table).await;
+    let failed = run(&coordinators, "clean-orphan-files", &table).await;
     assert_eq!((failed.status(), failed.retry_number), (Status::Failed, 0));
     assert!(failed.fail_message.starts_with("the job panicked: snap éé"));
     assert_eq!(failed.fail_message.chars().count(), 4_000);
-    assert_eq!(run(&address, "expire-snapshots", &table).await.status(), Status::Success);
+    assert_eq!(run(&coordinators, "expire-snapshots", &table).await.status(), Status::Success);
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use icesweep_lake::catalog::SecretSources;
 use icesweep_lake::manifest::ManifestCache;
 use icesweep_lake::storage::{Access, LocalDisk};
 use icesweep_proto::time;
@@ -21,6 +22,7 @@ use crate::attempt::{Attempt, Stop};
 use crate::completions::Completions;
 use crate::execute;
 use crate::link::Link;
+use crate::telemetry::METRICS;
 
 /// Errands have their own slots, so that a discovery never waits behind long cleanups.
 const ERRAND_SLOTS: usize = 4;
@@ -45,11 +47,23 @@ pub struct Options {
     /// How large that folder may grow. 0 turns the cache off.
     #[arg(long, env = "ICESWEEP_CACHE_SIZE", value_name = "SIZE", default_value_t = Options::default().cache_size)]
     pub cache_size: ByteSize,
+    /// A catalog may refer to this worker's variables that start with this, as ${env:NAME}. Empty for none.
+    #[arg(long, env = "ICESWEEP_SECRET_ENV_PREFIX", value_name = "PREFIX", default_value_t = Options::default().secret_env_prefix)]
+    pub secret_env_prefix: String,
+    /// A catalog may refer to the files in this folder, as ${file:NAME}. [default: none]
+    #[arg(long, env = "ICESWEEP_SECRET_DIR", value_name = "DIR")]
+    pub secret_dir: Option<PathBuf>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Options { concurrency: 4, cache_dir: None, cache_size: ByteSize::gib(1) }
+        Options {
+            concurrency: 4,
+            cache_dir: None,
+            cache_size: ByteSize::gib(1),
+            secret_env_prefix: "ICESWEEP_SECRET_".to_owned(),
+            secret_dir: None,
+        }
     }
 }
 
@@ -72,12 +86,15 @@ impl Worker {
         let link = Link(coordinators);
         let cache =
             options.cache_dir.clone().map(|folder| Arc::new(ManifestCache::new(folder, options.cache_size.as_u64())));
+        let secrets =
+            SecretSources { env_prefix: options.secret_env_prefix.clone(), folder: options.secret_dir.clone() };
+        METRICS.slots.set(options.concurrency.into());
         Worker {
             id,
             concurrency: options.concurrency.into(),
             completions: Completions::start(link.clone()),
             link,
-            access: Access { cache, ..Access::new(Arc::new(LocalDisk)) },
+            access: Access { cache, secrets: Arc::new(secrets), ..Access::new(Arc::new(LocalDisk)) },
             skips_work: false,
             running: Mutex::default(),
             running_changed: Notify::new(),
@@ -102,6 +119,7 @@ impl Worker {
         tracing::info!(worker = worker.id, concurrency = worker.concurrency, "worker started");
         let work = async { tokio::join!(worker.heartbeats(), worker.claims(false), worker.claims(true)) };
         stop.run_until_cancelled(work).await;
+        worker.ready.send_replace(false);
         if timeout(DRAIN_PATIENCE, worker.drain()).await.is_err() && !worker.running().is_empty() {
             tracing::warn!("no coordinator took the jobs back; they run again when their leases end");
         }
@@ -154,6 +172,8 @@ impl Worker {
     fn start(self: &Arc<Self>, job: Job) {
         let attempt = Arc::new(Attempt::new(job.lease.unwrap_or_default()));
         self.running().push(attempt.clone());
+        let slots_taken = f64::from(!attempt.lease.errand);
+        METRICS.running.add(slots_taken);
         self.running_changed.notify_waiters();
         let worker = self.clone();
         self.tasks.spawn(async move {
@@ -167,6 +187,7 @@ impl Worker {
                 worker.completions.send(end).await;
             }
             worker.running().retain(|other| other.lease != attempt.lease);
+            METRICS.running.sub(slots_taken);
             worker.running_changed.notify_waiters();
         });
     }
@@ -175,7 +196,9 @@ impl Worker {
         let (mut ttl, mut failures) = (USUAL_TTL, 0);
         loop {
             let sent_at = Instant::now();
-            match self.heartbeat(sent_at, ttl).await {
+            let answer = self.heartbeat(sent_at, ttl).await;
+            METRICS.connected.set(f64::from(answer.is_ok()));
+            match answer {
                 Ok(granted) => {
                     (ttl, failures) = (granted, 0);
                     if !self.ready.send_replace(true) {

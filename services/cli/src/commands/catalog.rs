@@ -6,12 +6,13 @@ use icesweep_proto::v1::{
 use super::FULL_PAGE;
 use crate::args::{CatalogAdd, CatalogCommand};
 use crate::client::Client;
-use crate::input;
-use crate::output::{Format, Grid, remark, time};
+use crate::failure::Usage;
+use crate::output::{Format, Grid, remark};
+use crate::{input, pyiceberg};
 
 pub async fn run(client: &Client, command: CatalogCommand, format: Format) -> Result<()> {
-    let print_one = |catalog: Catalog| Ok(format.print(&catalog, [grid(std::slice::from_ref(&catalog))])?);
-    let print_all = |all: ListCatalogsResponse| format.print(&all, [grid(&all.catalogs)]);
+    let print_one = |catalog: Catalog| Ok(format.print(&catalog, [grid(std::slice::from_ref(&catalog), format)])?);
+    let print_all = |all: ListCatalogsResponse| format.print(&all, [grid(&all.catalogs, format)]);
     match command {
         CatalogCommand::Add(add) => print_one(create(client, add).await?),
         CatalogCommand::List => Ok(print_all(list(client).await?)?),
@@ -35,14 +36,20 @@ pub async fn run(client: &Client, command: CatalogCommand, format: Format) -> Re
 }
 
 async fn create(client: &Client, add: CatalogAdd) -> Result<Catalog> {
+    let mut properties =
+        add.from_pyiceberg.map(|file| pyiceberg::catalog(&add.name, file)).transpose()?.unwrap_or_default();
+    let mut field = |flag: Option<String>, key: &str| flag.or(properties.remove(key));
+    let (kind, uri, warehouse) = (field(add.kind, "type"), field(add.uri, "uri"), field(add.warehouse, "warehouse"));
+    let kind = kind.ok_or_else(|| Usage("PyIceberg's configuration does not tell the type; give --type".to_owned()))?;
+    properties.extend(input::pairs("--property", &add.property)?);
     // A REST catalog's warehouse is a name of the server's choosing.
-    let is_name = add.kind.trim().eq_ignore_ascii_case("rest");
+    let is_name = kind.trim().eq_ignore_ascii_case("rest");
     let catalog = Catalog {
         name: add.name,
-        r#type: add.kind,
-        uri: add.uri.as_deref().map(input::database_uri).unwrap_or_default(),
-        warehouse: add.warehouse.map(|typed| if is_name { typed } else { input::location(&typed) }).unwrap_or_default(),
-        properties: input::pairs("--property", &add.property)?,
+        r#type: kind,
+        uri: uri.as_deref().map(input::database_uri).unwrap_or_default(),
+        warehouse: warehouse.map(|typed| if is_name { typed } else { input::location(&typed) }).unwrap_or_default(),
+        properties,
         ..Default::default()
     };
     client
@@ -67,7 +74,7 @@ async fn list(client: &Client) -> Result<ListCatalogsResponse> {
     }
 }
 
-fn grid(catalogs: &[Catalog]) -> Grid {
+fn grid(catalogs: &[Catalog], format: Format) -> Grid {
     let mut grid = Grid::with_heading(&["CATALOG", "TYPE", "TABLES", "DISCOVERED", "SOURCE", "ERROR"]);
     for catalog in catalogs.iter().cloned() {
         let source = if catalog.uri.is_empty() { catalog.warehouse } else { catalog.uri };
@@ -75,7 +82,7 @@ fn grid(catalogs: &[Catalog]) -> Grid {
             catalog.name,
             catalog.r#type,
             catalog.table_count.to_string(),
-            time(catalog.sync_time),
+            format.when(catalog.sync_time),
             source,
             catalog.sync_error,
         ]);

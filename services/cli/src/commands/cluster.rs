@@ -4,14 +4,17 @@ use icesweep_proto::v1::{Bucket, ClusterStatus, GetClusterStatusRequest, PauseCl
 use crate::args::{ClusterCommand, PauseScope};
 use crate::client::Client;
 use crate::input;
-use crate::output::{Format, Grid, joined, remark, time};
+use crate::output::{Format, Grid, joined, remark};
 
 pub async fn run(client: &Client, command: ClusterCommand, format: Format) -> Result<()> {
     let status = match command {
         ClusterCommand::Status => {
             let status =
                 client.call(async |api| api.cluster().get_cluster_status(GetClusterStatusRequest {}).await).await?;
-            return Ok(format.print(&status, [nodes(&status), buckets(&status), workers(&status), pauses(&status)])?);
+            return Ok(format.print(
+                &status,
+                [nodes(&status, format), buckets(&status), workers(&status, format), pauses(&status, format)],
+            )?);
         }
         ClusterCommand::Pause { scope, reason } => {
             let (catalog, table) = names(scope);
@@ -27,17 +30,17 @@ pub async fn run(client: &Client, command: ClusterCommand, format: Format) -> Re
     if status.pauses.is_empty() {
         remark("nothing is paused");
     }
-    Ok(format.print(&status, [pauses(&status)])?)
+    Ok(format.print(&status, [pauses(&status, format)])?)
 }
 
 fn names(scope: PauseScope) -> (String, String) {
     (scope.catalog.unwrap_or_default(), scope.table.as_deref().map(input::table).unwrap_or_default())
 }
 
-fn nodes(status: &ClusterStatus) -> Grid {
+fn nodes(status: &ClusterStatus, format: Format) -> Grid {
     let mut grid = Grid::with_heading(&["COORDINATOR", "ADDRESS", "STARTED", "BUCKETS"]);
     for node in status.nodes.iter().cloned() {
-        grid.push([node.node_id, node.address, time(node.start_time), node.bucket_count.to_string()]);
+        grid.push([node.node_id, node.address, format.when(node.start_time), node.bucket_count.to_string()]);
     }
     grid
 }
@@ -50,14 +53,14 @@ fn buckets(status: &ClusterStatus) -> Grid {
     grid
 }
 
-fn workers(status: &ClusterStatus) -> Grid {
+fn workers(status: &ClusterStatus, format: Format) -> Grid {
     let mut grid = Grid::with_heading(&["WORKER", "STARTED", "LAST SEEN", "SLOTS", "PROCESSES"]);
     for worker in status.workers.iter().cloned() {
         let slots = format!("{}/{}", worker.process_ids.len(), worker.concurrency);
         grid.push([
             worker.worker_id,
-            time(worker.start_time),
-            time(worker.heartbeat_time),
+            format.when(worker.start_time),
+            format.when(worker.heartbeat_time),
             slots,
             joined(worker.process_ids),
         ]);
@@ -65,7 +68,7 @@ fn workers(status: &ClusterStatus) -> Grid {
     grid
 }
 
-fn pauses(status: &ClusterStatus) -> Grid {
+fn pauses(status: &ClusterStatus, format: Format) -> Grid {
     if status.pauses.is_empty() {
         return Grid::default();
     }
@@ -76,7 +79,7 @@ fn pauses(status: &ClusterStatus) -> Grid {
             (catalog, "") => format!("catalog {catalog}"),
             (_, table) => format!("table {table}"),
         };
-        grid.push([what, time(pause.create_time), pause.reason.clone()]);
+        grid.push([what, format.when(pause.create_time), pause.reason.clone()]);
     }
     grid
 }

@@ -7,6 +7,7 @@ mod files;
 mod policy;
 pub mod process;
 pub mod process_view;
+mod progress;
 mod table;
 pub mod watch;
 

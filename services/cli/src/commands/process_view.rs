@@ -3,7 +3,7 @@
 use icesweep_proto::v1::attempt::Outcome;
 use icesweep_proto::v1::{Process, Progress};
 
-use crate::output::{Format, Grid, joined, span, time};
+use crate::output::{Format, Grid, joined};
 
 pub fn list(processes: &[Process], format: Format) -> Grid {
     let mut grid = Grid::with_heading(&["PROCESS", "TABLE", "ACTION", "STATUS", "CREATED", "TOOK", "RESULT"]);
@@ -13,8 +13,8 @@ pub fn list(processes: &[Process], format: Format) -> Grid {
             table(process),
             action(process),
             process.status().as_str_name().to_owned(),
-            time(process.create_time),
-            span(process.create_time, process.finish_time),
+            format.when(process.create_time),
+            format.span(process.create_time, process.finish_time),
             result(process, format),
         ]);
     }
@@ -28,12 +28,14 @@ pub fn details(process: &Process, format: Format) -> Grid {
     grid.field("action", action(process));
     grid.field("status", process.status().as_str_name());
     grid.field("progress", process.progress.as_ref().map(progress).unwrap_or_default());
-    grid.field("created", time(process.create_time));
-    grid.field("finished", time(process.finish_time));
-    grid.field("took", span(process.create_time, process.finish_time));
+    grid.field("created", format.time(process.create_time));
+    grid.field("finished", format.time(process.finish_time));
+    grid.field("took", format.span(process.create_time, process.finish_time));
     if process.retry_number > 0 {
         grid.field("retries", process.retry_number);
     }
+    grid.field("asked by", &process.requester);
+    grid.field("trace", &process.trace_id);
     grid.field("parameters", joined(process.process_parameters.iter().map(|(key, value)| format!("{key}={value}"))));
     grid.field("error", &process.fail_message);
     for (key, value) in &process.summary {
@@ -43,7 +45,7 @@ pub fn details(process: &Process, format: Format) -> Grid {
     grid
 }
 
-pub fn attempts(process: &Process) -> Grid {
+pub fn attempts(process: &Process, format: Format) -> Grid {
     if process.attempts.is_empty() {
         return Grid::default();
     }
@@ -52,8 +54,8 @@ pub fn attempts(process: &Process) -> Grid {
         grid.push([
             attempt.number.to_string(),
             attempt.worker_id.clone(),
-            time(attempt.start_time),
-            span(attempt.start_time, attempt.end_time),
+            format.time(attempt.start_time),
+            format.span(attempt.start_time, attempt.end_time),
             if attempt.outcome() == Outcome::Unspecified { "RUNNING" } else { attempt.outcome().as_str_name() }
                 .to_owned(),
             attempt.message.clone(),

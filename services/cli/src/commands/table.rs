@@ -6,15 +6,17 @@ use super::FULL_PAGE;
 use crate::args::TableCommand;
 use crate::client::Client;
 use crate::input;
-use crate::output::{Format, Grid, joined, time};
+use crate::output::{Format, Grid, joined};
 
 pub async fn run(client: &Client, command: TableCommand, format: Format) -> Result<()> {
     match command {
-        TableCommand::List { catalog } => list(client, catalog.unwrap_or_default(), format).await,
+        TableCommand::List { catalog, search } => {
+            list(client, catalog.unwrap_or_default(), search.unwrap_or_default(), format).await
+        }
         TableCommand::Show(name) => {
             let request = GetTableRequest { table: input::table(&name.table) };
             let table = client.call(async |api| api.catalogs().get_table(request.clone()).await).await?;
-            Ok(format.print(&table, [details(&table)])?)
+            Ok(format.print(&table, [details(&table, format)])?)
         }
         TableCommand::Verify(name) => {
             let request = VerifyTableRequest { table: input::table(&name.table) };
@@ -36,8 +38,8 @@ pub async fn run(client: &Client, command: TableCommand, format: Format) -> Resu
     }
 }
 
-async fn list(client: &Client, catalog: String, format: Format) -> Result<()> {
-    let mut request = ListTablesRequest { page_size: FULL_PAGE, page_token: String::new(), catalog };
+async fn list(client: &Client, catalog: String, search: String, format: Format) -> Result<()> {
+    let mut request = ListTablesRequest { page_size: FULL_PAGE, page_token: String::new(), catalog, search };
     let mut all = ListTablesResponse::default();
     loop {
         let page = client.call(async |api| api.catalogs().list_tables(request.clone()).await).await?;
@@ -78,7 +80,7 @@ fn problem(table: &Table) -> String {
     joined(failing.into_iter().chain(Some(table.problem.clone()).filter(|problem| !problem.is_empty())))
 }
 
-fn details(table: &Table) -> Grid {
+fn details(table: &Table, format: Format) -> Grid {
     let mut grid = Grid::default();
     grid.field("table", &table.name);
     grid.field("table id", table.table_id);
@@ -90,7 +92,7 @@ fn details(table: &Table) -> Grid {
     table.settings.iter().for_each(|(name, value)| grid.field(name, value));
     for schedule in &table.schedules {
         let next = if schedule.resting { "at rest until a change or" } else { "next at" };
-        grid.field(&schedule.action, format!("{}, {next} {}", every(schedule), time(schedule.next_run_time)));
+        grid.field(&schedule.action, format!("{}, {next} {}", every(schedule), format.time(schedule.next_run_time)));
     }
     grid
 }

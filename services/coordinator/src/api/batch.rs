@@ -2,13 +2,13 @@
 
 use icesweep_proto::v1::batch_submit_processes_response::Refusal;
 use icesweep_proto::v1::{BatchSubmitProcessesRequest, BatchSubmitProcessesResponse};
-use icesweep_settings::{Action, Patterns, check_overrides, digest, quote};
+use icesweep_settings::{Action, Patterns, digest, quote};
 
 use super::paging::{self, PageSize};
 use super::policy::Subject;
 use super::process::asked_action;
 use super::table_name::as_path;
-use super::{Api, checked_id};
+use super::{Api, checked_id, checked_settings};
 use crate::error::{Error, Result};
 use crate::store::{KnownTable, Parameters};
 
@@ -22,7 +22,7 @@ impl Api {
     ) -> Result<BatchSubmitProcessesResponse> {
         let is_all = request.action.trim().eq_ignore_ascii_case("all");
         let action = (!is_all).then(|| asked_action(&request.action, request.dry_run)).transpose()?;
-        let settings = check_overrides(&request.settings)?;
+        let settings = checked_settings(&request.settings)?;
         let request_id = checked_id("request_id", &request.request_id)?;
         let (page, after) = (PageSize::new(request.page_size)?, paging::key(&request.page_token)?);
         // `all` goes by the tables' properties, and without a server nothing else discovers new tables.

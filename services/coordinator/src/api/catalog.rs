@@ -2,17 +2,18 @@ use icesweep_proto::v1::catalog_service_server::CatalogService;
 use icesweep_proto::v1::errand_result::Result as Answer;
 use icesweep_proto::v1::*;
 use icesweep_runtime::text::redact_uri;
-use icesweep_settings::{Properties, check_catalog_properties, check_overrides, quote};
+use icesweep_settings::{Properties, check_catalog_properties, quote};
 use pbjson_types::Empty;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response};
 
 use super::paging::{self, PageSize};
 use super::table_name::as_path;
-use super::{Api, Reply, given};
+use super::{Api, Reply, checked_settings, given};
 use crate::error::{Error, Result};
 use crate::store::PATH_CATALOG;
 
 const MAX_NAME_CHARS: usize = 64;
+const MAX_SEARCH_BYTES: usize = 512;
 const MAX_CATALOG_BYTES: usize = 64 << 10;
 
 #[tonic::async_trait]
@@ -68,7 +69,13 @@ impl CatalogService for Api {
             None => None,
         };
         let after = paging::key(&request.page_token)?.unwrap_or(i64::MIN);
-        let mut tables = self.store.list_tables(catalog.as_deref(), after, page.limit()).await?;
+        if request.search.len() > MAX_SEARCH_BYTES || request.search.contains('\0') {
+            return Err(
+                Error::Invalid(format!("a search must be at most {MAX_SEARCH_BYTES} bytes, with no NUL")).into()
+            );
+        }
+        let tables = self.store.search_tables(catalog.as_deref(), &request.search, after, page.limit()).await?;
+        let mut tables = self.store.describe_tables(tables).await?;
         let next_page_token = page.cut(&mut tables, |last| last.table_id.to_string());
         Ok(Response::new(ListTablesResponse { tables, next_page_token }))
     }
@@ -86,16 +93,22 @@ impl CatalogService for Api {
         let table = self.resolve_table(&request.get_ref().table).await?;
         match self.run_errand(Errand::Verify, table.address(), Properties::new()).await?.result {
             Some(Answer::Verification(verification)) => Ok(Response::new(verification)),
-            _ => Err(Status::internal("the worker sent no verification")),
+            _ => Err(Error::Internal("the worker sent no verification").into()),
         }
     }
 
     async fn explain_table(&self, request: Request<ExplainTableRequest>) -> Reply<ExplainTableResponse> {
-        let settings = check_overrides(&request.get_ref().settings).map_err(Error::from)?;
+        let settings = checked_settings(&request.get_ref().settings)?;
         let table = self.resolve_table(&request.get_ref().table).await?;
+        let is_hypothetical = !settings.is_empty();
         match self.run_errand(Errand::Explain, table.address(), settings).await?.result {
-            Some(Answer::Explanation(explanation)) => Ok(Response::new(explanation)),
-            _ => Err(Status::internal("the worker sent no explanation")),
+            Some(Answer::Explanation(explanation)) => {
+                if !is_hypothetical {
+                    self.store.note_explanation(table.id(), explanation.reclaimable_bytes).await?;
+                }
+                Ok(Response::new(explanation))
+            }
+            _ => Err(Error::Internal("the worker sent no explanation").into()),
         }
     }
 

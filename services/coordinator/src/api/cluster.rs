@@ -1,9 +1,10 @@
 use icesweep_proto::v1::cluster_service_server::ClusterService;
-use icesweep_proto::v1::{ClusterStatus, GetClusterStatusRequest, PauseClusterRequest, ResumeClusterRequest};
+use icesweep_proto::v1::*;
 use tonic::{Request, Response};
 
 use super::{Api, Reply, given};
 use crate::error::{Error, Result};
+use crate::gate;
 use crate::store::Scope;
 use crate::wakes::Topic;
 
@@ -13,11 +14,20 @@ impl ClusterService for Api {
         Ok(Response::new(self.store.cluster_status().await?))
     }
 
+    async fn get_overview(&self, _: Request<GetOverviewRequest>) -> Reply<Overview> {
+        Ok(Response::new(self.store.overview().await?))
+    }
+
+    async fn get_caller(&self, _: Request<GetCallerRequest>) -> Reply<Caller> {
+        let gate::Caller { name, rank, .. } = gate::Caller::current()?;
+        Ok(Response::new(Caller { name, role: rank.name().to_owned() }))
+    }
+
     async fn pause_cluster(&self, request: Request<PauseClusterRequest>) -> Reply<ClusterStatus> {
         let PauseClusterRequest { catalog, table, reason } = request.into_inner();
         let scope = self.scope(&catalog, &table).await?;
         self.store.pause(&scope, reason.trim()).await?;
-        tracing::info!(%scope, "paused");
+        tracing::info!(%scope, by = gate::Caller::current()?.name, "paused");
         Ok(Response::new(self.store.cluster_status().await?))
     }
 
@@ -26,7 +36,7 @@ impl ClusterService for Api {
         let scope = self.scope(&catalog, &table).await?;
         self.store.resume(&scope).await?;
         self.wakes.wake(Topic::Work);
-        tracing::info!(%scope, "resumed");
+        tracing::info!(%scope, by = gate::Caller::current()?.name, "resumed");
         Ok(Response::new(self.store.cluster_status().await?))
     }
 }

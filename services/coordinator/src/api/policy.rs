@@ -4,12 +4,13 @@ use icesweep_proto::v1::effective_settings::Setting;
 use icesweep_proto::v1::{
     EffectiveSettings, ListPoliciesRequest, ListPoliciesResponse, Policy, SetPolicyRequest, UnsetPolicyRequest,
 };
-use icesweep_settings::{Effective, Properties, Settings, check_name, check_overrides, check_policy, quote};
+use icesweep_settings::{Effective, Properties, Settings, check_name, check_policy, quote};
 
-use super::Api;
 use super::paging::{self, PageSize};
 use super::table_name::as_path;
+use super::{Api, checked_settings};
 use crate::error::{Error, Result};
+use crate::gate::Caller;
 use crate::store::{KnownTable, PATH_CATALOG, Target, names_fit};
 use crate::wakes::Topic;
 
@@ -54,7 +55,7 @@ impl Subject {
 
 impl Api {
     pub(super) async fn set(&self, request: SetPolicyRequest) -> Result<Policy> {
-        let given = check_overrides(&request.settings)?;
+        let given = checked_settings(&request.settings)?;
         if given.is_empty() && !request.amoro_defaults {
             return Err(Error::Invalid("a policy needs at least one setting".to_owned()));
         }
@@ -103,7 +104,7 @@ impl Api {
 
     async fn edit(&self, target: &Target, edit: impl FnOnce(&mut Properties)) -> Result<Policy> {
         let policy = self.store.edit_policy(target, !self.has_config_file, edit).await?;
-        tracing::info!(target = policy.target, "policy changed");
+        tracing::info!(target = policy.target, by = Caller::current()?.name, "policy changed");
         self.wakes.wake(Topic::Work);
         Ok(policy)
     }

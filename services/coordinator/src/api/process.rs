@@ -4,12 +4,13 @@ use icesweep_proto::time::epoch_ms;
 use icesweep_proto::v1::process::Status as ProcessStatus;
 use icesweep_proto::v1::process_service_server::ProcessService;
 use icesweep_proto::v1::*;
-use icesweep_settings::{Action, check_overrides};
+use icesweep_settings::Action;
 use tonic::{Request, Response, Status};
 
 use super::paging::{self, PageSize};
-use super::{Api, Reply, checked_id, given, stopping};
+use super::{Api, Reply, checked_id, checked_settings, given, stopping};
 use crate::error::{Error, Result};
+use crate::gate::Caller;
 use crate::store::{NewProcess, Parameters, ProcessFilter};
 use crate::wakes::{Listener, Topic};
 
@@ -20,7 +21,7 @@ impl ProcessService for Api {
     async fn submit_process(&self, request: Request<SubmitProcessRequest>) -> Reply<Process> {
         let request = request.into_inner();
         let action = asked_action(&request.action, request.dry_run)?;
-        let settings = check_overrides(&request.settings).map_err(Error::from)?;
+        let settings = checked_settings(&request.settings)?;
         let request_id = checked_id("request_id", &request.request_id)?;
         let table = self.resolve_table(&request.table).await?;
         self.submit(table.id(), Parameters { settings, dry_run: request.dry_run, ..Parameters::of(action) }, request_id)
@@ -48,13 +49,16 @@ impl ProcessService for Api {
     }
 
     async fn watch_process(&self, request: Request<WatchProcessRequest>) -> Reply<Self::WatchProcessStream> {
+        let place = self.watches.clone().try_acquire_owned().map_err(|_| Error::Busy)?;
         let wakes = self.wakes.listen(Topic::Work);
         let first = self.store.process(request.get_ref().process_id).await?;
-        let changes =
-            futures::stream::try_unfold((self.clone(), wakes, first.clone()), |(api, mut wakes, last)| async move {
+        let changes = futures::stream::try_unfold(
+            (self.clone(), wakes, first.clone(), place),
+            |(api, mut wakes, last, place)| async move {
                 let next = api.next_change(&last, &mut wakes).await?;
-                Ok(next.map(|next| (next.clone(), (api, wakes, next))))
-            });
+                Ok(next.map(|next| (next.clone(), (api, wakes, next, place))))
+            },
+        );
         Ok(Response::new(futures::stream::iter([Ok(first)]).chain(changes).boxed()))
     }
 
@@ -120,6 +124,7 @@ impl Api {
             table_id,
             parameters,
             scheduled: false,
+            caller: Some(Caller::current()?),
             request_id: request_id.map(str::to_owned),
             foreground_node: self.foreground_node(),
         };

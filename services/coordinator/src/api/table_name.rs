@@ -6,6 +6,7 @@ use icesweep_settings::{Properties, quote};
 
 use super::Api;
 use crate::error::{Error, Result};
+use crate::gate::{Caller, Rank};
 use crate::store::{KnownTable, PATH_CATALOG};
 
 const MAX_NAME_BYTES: usize = 4_096;
@@ -71,10 +72,13 @@ impl Api {
     /// A table to work on. One that is not known, or was missing, is looked up in its catalog.
     pub(super) async fn resolve_table(&self, text: &str) -> Result<KnownTable> {
         match parse(text)? {
-            Typed::Path(path) => match self.in_warehouse(&path, true).await? {
-                Some(table) => Ok(table),
-                None => self.store.register_path(&path).await?.ok_or_else(|| no_such_table(text)),
-            },
+            Typed::Path(path) => {
+                Caller::current()?.needs(Rank::Admin, "naming a table by its path")?;
+                match self.in_warehouse(&path, true).await? {
+                    Some(table) => Ok(table),
+                    None => self.store.register_path(&path).await?.ok_or_else(|| no_such_table(text)),
+                }
+            }
             Typed::InCatalog(catalog, rest) => {
                 let catalog = self.store.catalog(catalog).await?.name;
                 if let Some(table) = self.exactly(&catalog, rest, false).await? {
@@ -85,9 +89,7 @@ impl Api {
                     Ok(_) => self.exactly(&catalog, rest, false).await?.ok_or_else(|| {
                         Error::Invalid("a namespace must be at most 128 characters, and a table's name 256".to_owned())
                     }),
-                    Err(Error::NotFound(_)) => {
-                        self.in_any_case(&catalog, rest).await?.ok_or_else(|| no_such_table(text))
-                    }
+                    Err(Error::NotFound(_)) => self.alike(&catalog, rest, text).await,
                     // Some catalogs refuse to look for a table that has no namespace.
                     Err(Error::Precondition(_))
                         if namespace.is_empty() && self.store.namespace_like(&catalog, name).await?.is_some() =>
@@ -116,8 +118,8 @@ impl Api {
             Typed::InCatalog(catalog, rest) => {
                 let catalog = self.recorded_catalog(catalog).await?;
                 match self.exactly(&catalog, rest, true).await? {
-                    Some(table) => Some(table),
-                    None => self.in_any_case(&catalog, rest).await?,
+                    None => Some(self.alike(&catalog, rest, text).await?),
+                    table => table,
                 }
             }
         };
@@ -142,11 +144,17 @@ impl Api {
         Ok(None)
     }
 
-    /// The one known table whose name differs only in letter case.
-    async fn in_any_case(&self, catalog: &str, rest: &str) -> Result<Option<KnownTable>> {
+    /// The one known table whose name differs only in letter case, or else an error that names the nearest.
+    async fn alike(&self, catalog: &str, rest: &str, text: &str) -> Result<KnownTable> {
         let (namespace, name) = readings(rest).next().unwrap_or_default();
         let mut alike = self.store.tables_like((catalog, namespace, name)).await?;
-        Ok(alike.pop().filter(|_| alike.is_empty()))
+        if let Some(table) = alike.pop().filter(|_| alike.is_empty()) {
+            return Ok(table);
+        }
+        Err(match self.store.nearest_table((catalog, namespace, name)).await? {
+            Some(near) => Error::NotFound(format!("there is no table {}; did you mean {near}?", quote(text.trim()))),
+            None => no_such_table(text),
+        })
     }
 
     /// A filesystem catalog's table is the same table by its path: one queue, one history, one pause.

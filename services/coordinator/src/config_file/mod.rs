@@ -2,7 +2,7 @@
 
 mod parse;
 
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -99,14 +99,10 @@ impl ConfigFile {
 }
 
 fn read(path: &Path) -> io::Result<String> {
-    let mut text = String::new();
-    if std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_string(&mut text)? as u64 > MAX_BYTES {
-        return Err(io::Error::other("it is larger than the limit of 16 MiB"));
-    }
-    let text = text.trim_start_matches('\u{feff}');
+    let text = icesweep_runtime::text::read_file(path, MAX_BYTES)?;
     if text.trim().is_empty() {
         // A full disk or a failed template leaves one, and it would remove every declared policy.
         return Err(io::Error::other("it is empty; to declare nothing, put a comment in it"));
     }
-    Ok(text.to_owned())
+    Ok(text)
 }

@@ -4,7 +4,7 @@ use icesweep_proto::time::timestamp;
 use icesweep_proto::v1::{Catalog, Errand};
 use icesweep_runtime::text::{redact_uri, redact_value};
 use icesweep_settings::duration::millis;
-use icesweep_settings::quote;
+use icesweep_settings::{nearest, quote};
 use sea_orm::sea_query::{Condition, Expr, ExprTrait, Func};
 use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, PaginatorTrait, QueryFilter, QueryOrder, QuerySelect};
 
@@ -75,13 +75,15 @@ impl Store {
     }
 
     pub(crate) async fn catalog(&self, name: &str) -> Result<catalog::Model> {
-        let missing = || {
-            Error::NotFound(format!(
-                "there is no catalog {}; `icesweep catalog list` shows those there are",
-                quote(name)
-            ))
+        if let Some(found) = self.find_catalog(name).await? {
+            return Ok(found);
+        }
+        let known = self.list_catalogs("", None).await?;
+        let hint = match nearest(name.trim(), known.iter().map(|row| row.name.as_str())) {
+            Some(near) => format!("did you mean {near}?"),
+            None => "`icesweep catalog list` shows those there are".to_owned(),
         };
-        self.find_catalog(name).await?.ok_or_else(missing)
+        Err(Error::NotFound(format!("there is no catalog {}; {hint}", quote(name))))
     }
 
     /// True if any table, missing or not, is recorded under this catalog name.

@@ -260,6 +260,7 @@ impl Briefing {
             source_process_id: parameters.source_process_id.unwrap_or_default(),
         };
         let job = self.rules.job(table.address(), parameters.settings.clone(), Work::Process(work));
-        Ok((job.ok_or_else(|| format!("the catalog of table {} is not registered", table.name()))?, parameters))
+        let job = job.ok_or_else(|| format!("the catalog of table {} is not registered", table.name()))?;
+        Ok((Job { traceparent: row.span().to_string(), ..job }, parameters))
     }
 }

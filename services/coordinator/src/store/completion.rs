@@ -11,7 +11,7 @@ use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect};
 use super::entity::{attempt, errand, lock, process};
 use super::summary::Summary;
 use super::table_tx::{Next, TablesTx, has_status};
-use super::{Scope, Store, pauses, tables};
+use super::{Scope, Store, overview, pauses, tables};
 use crate::error::{Error, Result};
 
 impl Store {
@@ -114,6 +114,7 @@ async fn conclude(tx: &mut TablesTx, row: &process::Model, request: &CompleteReq
         summary.add_notes(&request.summary);
         tx.update_process(row.process_id, [(process::Column::Summary, Expr::val(summary.into_json()))]);
     }
+    overview::note_plan(&tx.db, row, &request.summary, tx.now).await?;
     let failure = if request.outcome() == Outcome::Failed { request.message.as_str() } else { "" };
     tx.advance(row, next_after(request)?, failure).await?;
     if let Some(ending) = tx.pending.endings.last_mut().filter(|ending| ending.process_id == row.process_id) {

@@ -17,23 +17,24 @@ use sea_orm::{
 };
 use sea_orm_migration::MigratorTrait;
 
+use super::Timings;
 use super::entity::bucket;
 use super::migration::Migrator;
 
 const DEFAULT_BUCKETS: u32 = 16;
-const SERVER_CONNECTIONS: u32 = 10;
 /// A statement has a form for each size of batch.
 const STATEMENTS_KEPT: usize = 500;
 const PATIENCE: Duration = Duration::from_secs(10);
 const MYSQL_MIGRATION_LOCK: &str = "left(concat('icesweep.', database()), 64)";
 
-/// The server ends a transaction that is idle for `idle_limit`, so that a frozen coordinator cannot hold a lock.
-pub(super) async fn connect(url: &str, idle_limit: Duration) -> anyhow::Result<DatabaseConnection> {
+pub(super) async fn connect(url: &str, timings: Timings, size: u32) -> anyhow::Result<DatabaseConnection> {
+    // The server ends a transaction that is idle for this long, so that a frozen coordinator cannot hold a lock.
+    let idle_limit = (timings.lease_ttl / 5).max(Duration::from_secs(1));
     let (scheme, rest) = url.trim().split_once(':').unwrap_or_default();
     let connection = match scheme.to_ascii_lowercase().as_str() {
         "sqlite" => sqlite(rest).await,
-        "postgres" | "postgresql" => postgres(rest, idle_limit).await,
-        "mysql" | "mariadb" => mysql(rest, idle_limit).await,
+        "postgres" | "postgresql" => postgres(rest, idle_limit, size).await,
+        "mysql" | "mariadb" => mysql(rest, idle_limit, size).await,
         _ => bail!("the database URL must start with sqlite:, postgres:// or mysql://"),
     };
     connection.with_context(|| format!("could not open the database {}", redact_uri(url)))
@@ -63,18 +64,18 @@ async fn sqlite(rest: &str) -> sqlx::Result<DatabaseConnection> {
     }
 }
 
-async fn postgres(rest: &str, idle_limit: Duration) -> sqlx::Result<DatabaseConnection> {
+async fn postgres(rest: &str, idle_limit: Duration, size: u32) -> sqlx::Result<DatabaseConnection> {
     let options = PgConnectOptions::from_str(&format!("postgres:{rest}"))?.application_name("icesweep").options([
         ("idle_in_transaction_session_timeout", idle_limit.as_millis().to_string()),
         ("default_transaction_isolation", "read committed".to_owned()),
     ]);
     let options = options.statement_cache_capacity(STATEMENTS_KEPT);
-    Ok(SqlxPostgresConnector::from_sqlx_postgres_pool(pool(server_pool(), options).await?))
+    Ok(SqlxPostgresConnector::from_sqlx_postgres_pool(pool(server_pool(size), options).await?))
 }
 
-async fn mysql(rest: &str, idle_limit: Duration) -> sqlx::Result<DatabaseConnection> {
+async fn mysql(rest: &str, idle_limit: Duration, size: u32) -> sqlx::Result<DatabaseConnection> {
     let seconds = idle_limit.as_secs().max(1);
-    let pool_options = server_pool::<sqlx::MySql>().after_connect(move |connection, _| {
+    let pool_options = server_pool::<sqlx::MySql>(size).after_connect(move |connection, _| {
         Box::pin(async move {
             connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED").await?;
             // Only MariaDB can single out idle transactions. MySQL ends any idle connection, and the pool reopens it.
@@ -93,17 +94,15 @@ async fn mysql(rest: &str, idle_limit: Duration) -> sqlx::Result<DatabaseConnect
 }
 
 /// A connection that was used a moment ago needs no ping.
-fn server_pool<D: sqlx::Database>() -> PoolOptions<D> {
-    PoolOptions::<D>::new().max_connections(SERVER_CONNECTIONS).test_before_acquire(false).before_acquire(
-        |connection, state| {
-            Box::pin(async move {
-                if state.idle_for > Duration::from_millis(100) {
-                    connection.ping().await?;
-                }
-                Ok(true)
-            })
-        },
-    )
+fn server_pool<D: sqlx::Database>(size: u32) -> PoolOptions<D> {
+    PoolOptions::<D>::new().max_connections(size).test_before_acquire(false).before_acquire(|connection, state| {
+        Box::pin(async move {
+            if state.idle_for > Duration::from_millis(100) {
+                connection.ping().await?;
+            }
+            Ok(true)
+        })
+    })
 }
 
 async fn pool<D: sqlx::Database>(

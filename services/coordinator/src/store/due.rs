@@ -69,6 +69,7 @@ impl Store {
                 table_id,
                 parameters,
                 scheduled: true,
+                caller: None,
                 request_id: None,
                 foreground_node: None,
             };

@@ -47,6 +47,9 @@ entity!(process, "table_process", {
     pub foreground_node: Option<String>,
     /// The key of the table that it found under its table's name. Empty until it has run.
     pub table_key: String,
+    pub requester: Option<String>,
+    /// The span of whoever asked for it.
+    pub traceparent: Option<String>,
 });
 
 entity!(attempt, "process_attempt", {
@@ -182,6 +185,25 @@ entity!(schedule, "table_schedule", {
     /// The settings' fingerprint and the head, or only the first, for which the last run found nothing to do.
     pub rest_key: String,
     pub rest_until: i64,
+});
+
+entity!(prospect, "table_prospect", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub table_id: i64,
+    /// Empty for an explanation.
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub process_type: String,
+    pub process_id: i64,
+    pub needs_review: bool,
+    pub bytes: i64,
+    pub noted_at: i64,
+});
+
+entity!(freed, "freed_by_hour", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub hour_at: i64,
+    pub files: i64,
+    pub bytes: i64,
 });
 
 entity!(errand, "errand", {

@@ -28,6 +28,7 @@ impl Store {
         if *authority == Authority::Foreground && served.one(&self.database).await?.is_some() {
             return Ok(false);
         }
+        self.trim_overview(now).await?;
         let cutoff = || clock::timestamp(&self.database, now - millis(self.timings.history_retention));
         let in_trash =
             batch::Entity::find().select_only().column(batch::Column::BatchId).filter(batch::Column::PurgeAt.gte(0));

@@ -97,8 +97,10 @@ impl Store {
             row.purge_at = row.trash_until;
         }
         save_batch(&tx.db, process.process_id, row, &contents).await?;
+        let (freed, now) = (summary.newly_freed(), tx.now);
         tx.update_process(process.process_id, [(process::Column::Summary, Expr::val(summary.into_json()))]);
         tx.commit().await?;
+        self.note_freed(&process.process_type, freed, now).await;
         Ok(renewal)
     }
 

@@ -20,6 +20,7 @@ mod journal;
 mod lanes;
 mod machines;
 mod migration;
+mod overview;
 mod parameters;
 mod pauses;
 mod pending;
@@ -29,10 +30,12 @@ mod renames;
 mod repair;
 mod rules;
 mod schedules;
+mod search;
 mod sightings;
 mod summary;
 mod table_tx;
 mod tables;
+mod telemetry;
 #[cfg(test)]
 mod tests;
 
@@ -42,7 +45,7 @@ use std::time::Duration;
 use icesweep_settings::Properties;
 use sea_orm::sea_query::OnConflict;
 use sea_orm::{
-    ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbErr, EntityTrait, IntoActiveModel, Iterable,
+    ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend, DbErr, EntityTrait, IntoActiveModel, Iterable,
     PrimaryKeyToColumn, SqliteTransactionMode, TransactionOptions, TransactionTrait,
 };
 
@@ -60,6 +63,7 @@ use crate::error::Result;
 
 /// How often a job is tried again after a failure that may pass, or a lost lease.
 const MAX_RETRIES: i32 = 3;
+const CONNECTIONS: u32 = 10;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Timings {
@@ -76,17 +80,23 @@ pub(crate) struct Store {
     database: DatabaseConnection,
     pub timings: Timings,
     pub bucket_count: u32,
-    /// The catalog whose job this coordinator handed out last.
     last_served: Arc<Mutex<lanes::LastServed>>,
 }
 
 impl Store {
     pub(crate) async fn open(url: &str, buckets: Option<u32>, timings: Timings) -> anyhow::Result<Self> {
-        let idle_limit = (timings.lease_ttl / 5).max(Duration::from_secs(1));
-        let database = connect::connect(url, idle_limit).await?;
+        let database = connect::connect(url, timings, CONNECTIONS).await?;
         let mut store = Store { database, timings, bucket_count: 0, last_served: Arc::default() };
         store.bucket_count = connect::prepare(store.begin().await?, buckets).await?;
         Ok(store)
+    }
+
+    /// The same database through another pool. SQLite keeps its one connection, whose queue is fair.
+    pub(crate) async fn with_own_connections(&self, url: &str) -> anyhow::Result<Self> {
+        if self.database.get_database_backend() == DbBackend::Sqlite {
+            return Ok(self.clone());
+        }
+        Ok(Store { database: connect::connect(url, self.timings, CONNECTIONS / 2).await?, ..self.clone() })
     }
 
     pub(crate) async fn close(&self) {

@@ -12,12 +12,14 @@ use super::summary::Summary;
 use super::table_tx::{Next, TableTx, has_status, status_of};
 use super::{Parameters, Store, clock, from_json, pauses, tables, to_json};
 use crate::error::{Error, Result};
+use crate::gate::Caller;
 
 pub(crate) struct NewProcess {
     pub process_id: i64,
     pub table_id: i64,
     pub parameters: Parameters,
     pub scheduled: bool,
+    pub caller: Option<Caller>,
     pub request_id: Option<String>,
     pub foreground_node: Option<String>,
 }
@@ -36,6 +38,7 @@ pub(crate) struct ProcessFilter {
 impl TableTx {
     pub(super) async fn insert_process(&self, new: &NewProcess) -> Result<()> {
         use process::Column;
+        let caller = new.caller.as_ref();
         let (columns, values): (Vec<Column>, Vec<Expr>) = [
             (Column::ProcessId, Expr::val(new.process_id)),
             (Column::TableId, Expr::val(new.table_id)),
@@ -48,6 +51,8 @@ impl TableTx {
             (Column::ReadyAt, Expr::val(self.now)),
             (Column::Scheduled, Expr::val(new.scheduled)),
             (Column::RequestId, Expr::val(new.request_id.clone())),
+            (Column::Requester, Expr::val(caller.map(|caller| caller.name.clone()))),
+            (Column::Traceparent, Expr::val(caller.and_then(|caller| Some(caller.span?.to_string())))),
             (Column::ForegroundNode, Expr::val(new.foreground_node.clone())),
         ]
         .into_iter()
@@ -175,6 +180,8 @@ impl Store {
             }),
             scheduled: row.scheduled,
             dry_run: Parameters::parse(&row).is_ok_and(|parameters| parameters.dry_run),
+            trace_id: row.span().trace_id(),
+            requester: row.requester.unwrap_or_default(),
             fail_message: row.fail_message.unwrap_or_default(),
             process_type: row.process_type,
         };

@@ -12,6 +12,7 @@ use super::entity::{errand, lock, process};
 use super::table_tx::{ACTIVE, Next, STARTED, has_status, status_of};
 use super::{Authority, Store, clock};
 use crate::error::Result;
+use crate::metrics::METRICS;
 
 const REPAIRS_AT_ONCE: u64 = 500;
 
@@ -67,7 +68,11 @@ impl Store {
             };
             tx.advance(row, Next::RetryNow, &reason).await?;
         }
-        tx.commit().await
+        tx.commit().await?;
+        if let Some((_, (outcome, _))) = lost {
+            METRICS.lease_losses.with_label_values(&[outcome.as_str_name().to_ascii_lowercase()]).inc();
+        }
+        Ok(())
     }
 
     async fn why_to_reap(

@@ -59,7 +59,7 @@ impl Rules {
     /// Without its lease. `None` if the catalog is not registered.
     pub(super) fn job(&self, address: Address<'_>, settings: Properties, work: Work) -> Option<Job> {
         let policies = self.covering(address).cloned().collect();
-        Some(Job { lease: None, source: Some(self.source(address)?), settings, work: Some(work), policies })
+        Some(Job { source: Some(self.source(address)?), settings, work: Some(work), policies, ..Default::default() })
     }
 
     pub(super) fn settings(&self, address: Address<'_>, run: &Properties, table: &Properties) -> Settings {

@@ -14,10 +14,10 @@ use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, Iterable, QueryFilter, 
 
 use super::entity::{process, schedule, state};
 use super::rules::Rules;
-use super::{KnownTable, Parameters, upsert};
+use super::{KnownTable, Parameters, overview, upsert};
 use crate::error::Result;
 
-const FAILURES_OF_THE_UNHEALTHY: i32 = 3;
+pub(super) const FAILURES_OF_THE_UNHEALTHY: i32 = 3;
 
 impl schedule::Model {
     fn new(table_id: i64, action: Action, timetable: Timetable, now: i64) -> Self {
@@ -241,6 +241,11 @@ pub(super) async fn note_endings(database: &impl ConnectionTrait, endings: &[End
     if endings.is_empty() {
         return Ok(());
     }
+    let mut cleaned: BTreeMap<String, Vec<i64>> = BTreeMap::new();
+    for end in endings.iter().filter(|end| end.status == Status::Success && !end.missed_its_window) {
+        cleaned.entry(end.process_type.clone()).or_default().push(end.table_id);
+    }
+    overview::end_prospects(database, cleaned).await?;
     let rows = schedule::Entity::find().filter(schedule::Column::TableId.is_in(endings.iter().map(|end| end.table_id)));
     // Locked, so that saving them cannot bring back one that a policy has just removed.
     let rows = rows.order_by_asc(schedule::Column::TableId).order_by_asc(schedule::Column::ProcessType);

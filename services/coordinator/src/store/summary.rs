@@ -58,6 +58,11 @@ impl Summary {
         self.texts
     }
 
+    /// The files and bytes that have been counted as freed since it was read.
+    pub(super) fn newly_freed(&self) -> (i64, i64) {
+        [FILES_DELETED, BYTES_FREED].map(|key| self.growth.get(key).copied().unwrap_or(0)).into()
+    }
+
     pub(super) fn into_json(self) -> String {
         to_json(&self.into_properties())
     }

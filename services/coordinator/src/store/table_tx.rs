@@ -20,7 +20,8 @@ use super::entity::{identifier, lock, process};
 use super::lanes::{Queue, catalog_of};
 use super::pending::Pending;
 use super::schedules::Ending;
-use super::{Authority, MAX_RETRIES, Store, Timings, clock, upsert};
+use super::telemetry::Step;
+use super::{Authority, MAX_RETRIES, Store, clock, upsert};
 use crate::error::{Error, Result};
 
 /// Its changes to processes and attempts reach the database at [`Self::flush`] or at its commit.
@@ -30,7 +31,8 @@ pub(super) struct Tx<Lock> {
     /// Read after the lock was taken, so one holder's times never precede the last one's.
     pub now: i64,
     pub pending: Pending,
-    timings: Timings,
+    steps: Vec<Step>,
+    store: Store,
 }
 
 pub(super) type TableTx = Tx<lock::Model>;
@@ -71,7 +73,14 @@ impl Store {
 
     /// `db` has already locked the rows.
     pub(super) async fn with_lock<Lock>(&self, db: DatabaseTransaction, lock: Lock) -> Result<Tx<Lock>> {
-        Ok(Tx { now: clock::now(&db).await?, db, lock, pending: Pending::default(), timings: self.timings })
+        Ok(Tx {
+            now: clock::now(&db).await?,
+            db,
+            lock,
+            pending: Pending::default(),
+            steps: Vec::new(),
+            store: self.clone(),
+        })
     }
 
     /// Locks a process's table, and reads the process under that lock.
@@ -157,7 +166,9 @@ impl<Lock> Tx<Lock> {
             (lock.lane, lock.ready_at) = (queue.lane(catalog_of(&lock.lane)), head.map(|head| head.ready_at));
         }
         upsert::<lock::Entity>(&self.db, locks, lock::Column::iter().skip(1)).await?;
-        Ok(self.db.commit().await?)
+        self.db.commit().await?;
+        self.store.publish(self.steps).await;
+        Ok(())
     }
 
     pub(super) fn update_process(
@@ -192,15 +203,25 @@ impl<Lock> Tx<Lock> {
             }
         }
         if next == Next::RetryLater {
-            let backoff = jitter(self.timings.retry_backoff * (1 << Ord::max(row.retry_number, 0)));
+            let backoff = jitter(self.store.timings.retry_backoff * (1 << Ord::max(row.retry_number, 0)));
             values.push((process::Column::ReadyAt, Expr::val(self.now + millis(backoff))));
         }
         if !failure.is_empty() {
             let (process, table_id, action) = (row.process_id, row.table_id, row.process_type.as_str());
             let table = super::tables::find(&self.db, table_id).await?.map(|table| table.name());
             let (status, error) = (status.as_str_name(), fit_message(failure));
-            tracing::warn!(process, table_id, table, action, status, error, "attempt failed");
+            tracing::warn!(
+                process,
+                table_id,
+                table,
+                action,
+                status,
+                trace = row.span().trace_id(),
+                error,
+                "attempt failed"
+            );
         }
+        self.steps.push(Step::new(row, next, self.now));
         self.update_process(row.process_id, values);
         Ok(())
     }

@@ -1,11 +1,11 @@
 //! What is known of tables. A row is never deleted: a table that has gone is only marked as missing.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use icesweep_proto::v1::{Table, TableSource};
-use sea_orm::sea_query::{Condition, Expr, ExprTrait, Func, OnConflict};
+use sea_orm::sea_query::{Condition, Expr, ExprTrait, OnConflict};
 use sea_orm::{
-    ActiveValue::Set, ColumnTrait, ConnectionTrait, DbErr, EntityTrait, QueryFilter, QueryOrder, QuerySelect,
+    ActiveValue::Set, ColumnTrait, ConnectionTrait, DbErr, EntityTrait, QueryFilter, QuerySelect,
     QueryTrait,
 };
 
@@ -186,39 +186,13 @@ impl Store {
         Ok(table)
     }
 
-    /// Up to two of a catalog's tables with this name in any letter case.
-    pub(crate) async fn tables_like(&self, (catalog, namespace, table): (&str, &str, &str)) -> Result<Vec<KnownTable>> {
-        let same = |column, text: &str| Expr::expr(Func::lower(Expr::col(column))).eq(Func::lower(Expr::val(text)));
-        let query = present(Some(catalog), Condition::all())
-            .filter(same(identifier::Column::DbName, namespace))
-            .filter(same(identifier::Column::TableName, table));
-        find_where(&self.database, query.limit(2)).await
-    }
-
-    /// The namespace that is spelled so, or the only one that is in some letter case.
-    pub(crate) async fn namespace_like(&self, catalog: &str, typed: &str) -> Result<Option<String>> {
-        let names = identifier::Entity::find().filter(identifier::Column::CatalogName.eq(catalog));
-        let names = names.select_only().column(identifier::Column::DbName).distinct().into_tuple::<String>();
-        let names = names.all(&self.database).await?;
-        let levels =
-            names.iter().flat_map(|name| name.match_indices('.').map(|(dot, _)| &name[..dot]).chain([name.as_str()]));
-        let alike: BTreeSet<&str> = levels.filter(|name| name.to_lowercase() == typed.to_lowercase()).collect();
-        Ok(alike.iter().find(|name| **name == typed || alike.len() == 1).map(|name| (*name).to_owned()))
-    }
-
     pub(crate) async fn tables_after(
         &self,
         catalog: Option<&str>,
         after_id: i64,
         limit: u64,
     ) -> Result<Vec<KnownTable>> {
-        let page = present(catalog, Condition::all().add(state::Column::TableId.gt(after_id)));
-        let page = page.filter(identifier::Column::TableId.gt(after_id)).order_by_asc(identifier::Column::TableId);
-        find_where(&self.database, page.limit(limit)).await
-    }
-
-    pub(crate) async fn list_tables(&self, catalog: Option<&str>, after_id: i64, limit: u64) -> Result<Vec<Table>> {
-        self.describe_tables(self.tables_after(catalog, after_id, limit).await?).await
+        self.search_tables(catalog, "", after_id, limit).await
     }
 
     pub(crate) async fn describe_tables(&self, tables: Vec<KnownTable>) -> Result<Vec<Table>> {

@@ -6,6 +6,7 @@ mod hive;
 mod listing;
 mod pointers;
 mod rest;
+mod secrets;
 mod sql;
 mod sql_uri;
 
@@ -17,6 +18,7 @@ use icesweep_settings::{Properties, quote};
 pub use filesystem::FilesystemCatalog;
 pub use listing::{Listed, Listing};
 use pointers::PointerCatalog;
+pub use secrets::SecretSources;
 
 use crate::metadata::Change;
 use crate::storage::{Access, Storage};
@@ -85,8 +87,9 @@ pub async fn connect(config: Option<&CatalogConfig>, access: &Access) -> Result<
     let Some(config) = config else {
         return Ok(Arc::new(FilesystemCatalog::by_path(access.storage(&Properties::new()))));
     };
-    let storage = access.storage(&config.properties);
     let failed = Error::of_catalog(&config.name, "connect to");
+    let config = &access.secrets.resolve(config).map_err(&failed)?;
+    let storage = access.storage(&config.properties);
     Ok(match config.kind.as_str() {
         "filesystem" => {
             let warehouse = Place::parse(&config.warehouse).ok_or_else(|| {

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 pub(crate) use self::call::{Call, Reply, encode, encode_path, endpoint, header_value};
 pub(crate) use self::traffic::REQUESTS_AT_ONCE;
-pub use self::traffic::{RequestKind, Traffic};
+pub use self::traffic::{KINDS as REQUEST_KINDS, RequestKind, Traffic};
 use crate::detached;
 use crate::properties::{Lookup, misconfigured};
 use crate::storage::{MAX_FILE_BYTES, too_large};

@@ -13,6 +13,9 @@ pub(crate) const REQUESTS_AT_ONCE: usize = 16;
 /// How many good replies win back a slot that throttling took.
 const RECOVERY: usize = 8;
 
+/// The name of each [`RequestKind`].
+pub const KINDS: [&str; 4] = ["list", "read", "write", "delete"];
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RequestKind {
     List,
@@ -28,6 +31,7 @@ pub struct Traffic {
     counts: [AtomicU64; 4],
     requests: Option<Pace>,
     deletes: Option<Pace>,
+    on_request: fn(&'static str),
 }
 
 impl Default for Traffic {
@@ -40,24 +44,28 @@ impl Default for Traffic {
             counts,
             requests: None,
             deletes: None,
+            on_request: |_| {},
         }
     }
 }
 
 impl Traffic {
-    /// The rate limits are shared with this process's other jobs on `catalog`.
-    pub fn new(catalog: &str, settings: &Settings) -> Result<Self, SettingError> {
+    /// The rate limits are shared with this process's other jobs on `catalog`. `on_request` is told each one's kind.
+    pub fn new(catalog: &str, settings: &Settings, on_request: fn(&'static str)) -> Result<Self, SettingError> {
         let pace = |setting: &'static names::Setting| {
             Ok(settings.optional(setting, Settings::count)?.map(|rate| Pace::shared(catalog, setting.name, rate)))
         };
-        Ok(Traffic { requests: pace(&names::REQUEST_RATE)?, deletes: pace(&names::DELETE_RATE)?, ..Traffic::default() })
+        Ok(Traffic {
+            requests: pace(&names::REQUEST_RATE)?,
+            deletes: pace(&names::DELETE_RATE)?,
+            on_request,
+            ..Traffic::default()
+        })
     }
 
     /// Every try counts.
     pub fn counts(&self) -> [(&'static str, u64); 4] {
-        let count = |kind: RequestKind| self.counts[kind as usize].load(Ordering::Relaxed);
-        use RequestKind::{Delete, List, Read, Write};
-        [("list", count(List)), ("read", count(Read)), ("write", count(Write)), ("delete", count(Delete))]
+        std::array::from_fn(|kind| (KINDS[kind], self.counts[kind].load(Ordering::Relaxed)))
     }
 
     /// Files a second.
@@ -78,6 +86,7 @@ impl Traffic {
             pace.wait(1).await;
         }
         self.counts[kind as usize].fetch_add(1, Ordering::Relaxed);
+        (self.on_request)(KINDS[kind as usize]);
         Slot { traffic: self, permit }
     }
 }

@@ -8,6 +8,7 @@ use icesweep_settings::Properties;
 
 use super::object::{Grant, ObjectStores, Vendor};
 use super::{Child, FileStat, Found, Skip, Storage, Transfer};
+use crate::catalog::SecretSources;
 use crate::manifest::ManifestCache;
 use crate::{Place, Result, Traffic};
 
@@ -17,12 +18,13 @@ pub struct Access {
     pub disk: Arc<dyn Storage>,
     pub traffic: Arc<Traffic>,
     pub cache: Option<Arc<ManifestCache>>,
+    pub secrets: Arc<SecretSources>,
 }
 
 impl Access {
-    /// With no rate limits and no cache.
+    /// With no rate limits, no cache and no secrets.
     pub fn new(disk: Arc<dyn Storage>) -> Self {
-        Access { disk, traffic: Arc::default(), cache: None }
+        Access { disk, traffic: Arc::default(), cache: None, secrets: Arc::default() }
     }
 
     pub fn storage(&self, properties: &Properties) -> Arc<dyn Storage> {
@@ -37,13 +39,14 @@ impl Access {
         grants: Option<Vec<Grant>>,
     ) -> Arc<dyn Storage> {
         let objects = ObjectStores::new(properties.clone(), self.traffic.clone(), vendor, grants);
-        Arc::new(Stores { disk: self.disk.clone(), objects })
+        Arc::new(Stores { disk: self.disk.clone(), objects, traffic: self.traffic.clone() })
     }
 }
 
 struct Stores {
     disk: Arc<dyn Storage>,
     objects: ObjectStores,
+    traffic: Arc<Traffic>,
 }
 
 impl Stores {
@@ -102,7 +105,16 @@ impl Storage for Stores {
     async fn delete(&self, files: Vec<Place>) -> Vec<Result<()>> {
         let mut results = Vec::new();
         for (storage, run) in self.runs(files, |file| file) {
-            results.extend(storage.delete(run).await);
+            // An object store paces its own requests.
+            match self.traffic.delete_rate().filter(|_| run.iter().all(|file| file.local_path().is_some())) {
+                None => results.extend(storage.delete(run).await),
+                Some(rate) => {
+                    for files in run.chunks(rate) {
+                        self.traffic.pace_deletes(files.len()).await;
+                        results.extend(storage.delete(files.to_vec()).await);
+                    }
+                }
+            }
         }
         results
     }
@@ -143,7 +155,11 @@ impl Storage for Stores {
         self.of(folder).enforces_create(folder).await
     }
 
+    /// Under a rate limit, few enough that the checks before them stay fresh.
     fn batch_size(&self, folder: &Place) -> usize {
-        self.of(folder).batch_size(folder)
+        self.traffic
+            .delete_rate()
+            .map_or(usize::MAX, |rate| rate.saturating_mul(5))
+            .min(self.of(folder).batch_size(folder))
     }
 }

@@ -29,6 +29,8 @@ CREATE TABLE IF NOT EXISTS table_process (
     request_id varchar(128) UNIQUE,
     foreground_node varchar(128),
     table_key varchar(32) NOT NULL DEFAULT '',
+    requester varchar(128),
+    traceparent varchar(64),
     -- Plain SQL writes here too, and a row that cannot be read would block its queue.
     CONSTRAINT table_process_is_readable CHECK (retry_number BETWEEN 0 AND 1000000 AND {readable process})
 ) {options};
@@ -153,6 +155,26 @@ CREATE TABLE IF NOT EXISTS table_schedule (
     PRIMARY KEY (table_id, process_type)
 ) {options};
 CREATE INDEX table_schedule_due ON table_schedule (next_run_at);
+CREATE INDEX table_schedule_by_failures ON table_schedule (failures);
+
+CREATE TABLE IF NOT EXISTS table_prospect (
+    table_id bigint NOT NULL,
+    process_type varchar(64) NOT NULL,
+    process_id bigint NOT NULL,
+    needs_review boolean NOT NULL,
+    bytes bigint NOT NULL,
+    noted_at bigint NOT NULL,
+    PRIMARY KEY (table_id, process_type)
+) {options};
+CREATE INDEX table_prospect_by_size ON table_prospect (bytes);
+CREATE INDEX table_prospect_by_review ON table_prospect (needs_review, bytes);
+CREATE INDEX table_prospect_by_time ON table_prospect (noted_at);
+
+CREATE TABLE IF NOT EXISTS freed_by_hour (
+    hour_at bigint NOT NULL PRIMARY KEY,
+    files bigint NOT NULL,
+    bytes bigint NOT NULL
+) {options};
 
 CREATE TABLE IF NOT EXISTS errand (
     errand_id bigint NOT NULL PRIMARY KEY,

@@ -60,7 +60,8 @@ const WORDS: [(&str, [&str; 3]); 8] = [
             "typeof(process_id) = 'integer' AND typeof(table_id) = 'integer' AND typeof(retry_number) = 'integer'
                 AND typeof(ready_at) = 'integer' AND scheduled IN (0, 1)
                 AND 'blob' NOT IN (typeof(status), typeof(process_type), typeof(external_process_identifier),
-                    typeof(fail_message), typeof(process_parameters), typeof(summary), typeof(request_id))",
+                    typeof(fail_message), typeof(process_parameters), typeof(summary), typeof(request_id),
+                    typeof(requester), typeof(traceparent))",
             "create_time BETWEEN '1970-01-01Z' AND '9999-12-31Z'
                 AND (finish_time IS NULL OR finish_time BETWEEN '1970-01-01Z' AND '9999-12-31Z')",
             "YEAR(create_time) > 0 AND (finish_time IS NULL OR YEAR(finish_time) > 0)",

@@ -58,7 +58,7 @@ async fn discover(bench: &Bench, reports: &[TableReport], outcome: Outcome) -> V
 
 async fn a_table_goes_only_when_a_worker_says_so(bench: &Bench) {
     let known = async || {
-        bench.store.list_tables(None, 0, 10).await.unwrap().into_iter().map(|table| table.name).collect::<Vec<_>>()
+        bench.store.tables_after(None, 0, 10).await.unwrap().into_iter().map(|table| table.name()).collect::<Vec<_>>()
     };
     let both = [report("t", "/w/t", &[]), report("T", "/w/T", &[])];
     let ids = discover(bench, &both, Outcome::Succeeded).await;
@@ -121,7 +121,8 @@ async fn a_schedule_never_piles_up_and_follows_the_tables_settings(bench: &Bench
     }
 
     discover(bench, &[report("t", "/w/t", &[("table-expire.enabled", "yes")])], Outcome::Succeeded).await;
-    let table = bench.store.list_tables(None, 0, 1).await.unwrap().remove(0);
+    let known = bench.store.tables_after(None, 0, 1).await.unwrap();
+    let table = bench.store.describe_tables(known).await.unwrap().remove(0);
     assert!(table.schedules.is_empty() && table.problem.contains("table-expire.enabled is \"yes\""), "{table:?}");
 }
 

@@ -86,7 +86,15 @@ impl Bench {
 
     async fn new_process(&self, table_id: i64) -> NewProcess {
         let (process_id, parameters) = (self.ids.next().await.unwrap(), Parameters::of(Action::CleanOrphanFiles));
-        NewProcess { process_id, table_id, parameters, scheduled: false, request_id: None, foreground_node: None }
+        NewProcess {
+            process_id,
+            table_id,
+            parameters,
+            scheduled: false,
+            caller: None,
+            request_id: None,
+            foreground_node: None,
+        }
     }
 
     async fn submit(&self, table_id: i64) -> i64 {

@@ -184,9 +184,4 @@ impl Storage for ObjectStores {
             was_written => Ok(!was_written?),
         }
     }
-
-    /// Several bulk deletes at once; under a rate limit, few enough that the checks before them stay fresh.
-    fn batch_size(&self, _: &Place) -> usize {
-        self.traffic.delete_rate().map_or(usize::MAX, |rate| rate.saturating_mul(5)).min(5_000)
-    }
 }

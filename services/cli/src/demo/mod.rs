@@ -1,5 +1,7 @@
 //! `icesweep demo`: writes a messy table, cleans it with default settings, and shows the record.
 
+pub mod failover;
+
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -45,6 +47,9 @@ pub async fn run(demo: Demo, format: Format) -> Result<()> {
         "wrote an Iceberg table with three weeks of loads, rewrites and failed writes: {}",
         table.folder.display()
     ));
+    if demo.failover {
+        return failover::run(&folder, &table, format).await;
+    }
     let (before, rows_before) = measure(&table).await?;
     let mut outcome = Outcome { table: table.folder.clone(), before, after: None, processes: Vec::new() };
     if demo.no_clean {

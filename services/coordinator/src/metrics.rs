@@ -1,0 +1,111 @@
+//! The coordinator's metrics. Counters count what this coordinator did; gauges describe the whole cluster.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use axum::Router;
+use axum::routing::get;
+use icesweep_proto::time;
+use icesweep_runtime::metrics::{self, counter, gauge, job_histogram};
+use icesweep_settings::Action;
+use prometheus::{Gauge, HistogramVec, IntCounterVec};
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout};
+
+use crate::error::Result;
+use crate::store::Store;
+
+/// The page needs no token, so however often it is asked for, the database is asked this seldom.
+const GAUGE_FRESHNESS: Duration = Duration::from_secs(1);
+const DATABASE_PATIENCE: Duration = Duration::from_secs(3);
+
+pub(crate) struct Metrics {
+    pub calls: IntCounterVec,
+    pub finished: IntCounterVec,
+    pub durations: HistogramVec,
+    pub files_freed: IntCounterVec,
+    pub bytes_freed: IntCounterVec,
+    pub redispatches: IntCounterVec,
+    pub lease_losses: IntCounterVec,
+    pub takeovers: IntCounterVec,
+    pub buckets_owned: Gauge,
+    database_up: Gauge,
+    cluster: [Gauge; 9],
+}
+
+pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
+    let actions = Action::ALL.map(Action::name);
+    let action = ("action", &actions[..]);
+    Metrics {
+        calls: counter("api_calls_total", "Calls to the API.", &[("method", &[]), ("code", &[])]),
+        finished: counter(
+            "processes_finished_total",
+            "Processes that have finished.",
+            &[action, ("status", &["success", "failed", "canceled"])],
+        ),
+        durations: job_histogram("process_duration_seconds", "Time from queueing a process to its finish."),
+        files_freed: counter("freed_files_total", "Files deleted, or purged from a trash.", &[action]),
+        bytes_freed: counter("freed_bytes_total", "The size of the files deleted or purged.", &[action]),
+        redispatches: counter(
+            "redispatches_total",
+            "Processes put back in the queue.",
+            &[("reason", &["handed_back", "lost", "failed"])],
+        ),
+        lease_losses: counter(
+            "lease_losses_total",
+            "Attempts ended because their worker fell silent or made no progress.",
+            &[("reason", &["lease_lost", "stalled"])],
+        ),
+        takeovers: counter("bucket_takeovers_total", "Buckets taken from a coordinator that fell silent.", &[]),
+        buckets_owned: gauge("buckets_owned", "Buckets that this coordinator owns."),
+        database_up: gauge("database_up", "1 if the database answered for this scrape."),
+        cluster: [
+            gauge("queue_depth", "Processes that are PENDING."),
+            gauge("queue_ready", "PENDING processes that could start now, at most one a table."),
+            gauge("queue_oldest_age_seconds", "How long the oldest ready process has waited."),
+            gauge("processes_running", "Processes that a worker holds."),
+            gauge("workers", "Live workers."),
+            gauge("buckets_unowned", "Buckets that no live coordinator owns."),
+            gauge("pauses", "Pauses in force."),
+            gauge("tables_unhealthy", "Tables with a schedule that has failed three times in a row."),
+            gauge("plans_to_review", "Sweeps that the brake has stopped."),
+        ],
+    }
+});
+
+/// Plain SQL can put any text in `process_type`, and labels must stay few.
+pub(crate) fn action_label(process_type: &str) -> &'static str {
+    process_type.parse().map_or("unknown", Action::name)
+}
+
+pub(crate) fn routes(store: Store) -> Router {
+    let next_read = Arc::new(Mutex::new(Instant::now()));
+    let page = async move || {
+        let mut next_read = next_read.lock().await;
+        if *next_read <= Instant::now() {
+            let values = timeout(DATABASE_PATIENCE, read_cluster(&store)).await.ok().and_then(Result::ok);
+            METRICS.database_up.set(f64::from(values.is_some()));
+            // They keep their last values in an outage, so that an autoscaler does not take it for an empty queue.
+            METRICS.cluster.iter().zip(values.into_iter().flatten()).for_each(|(gauge, value)| gauge.set(value));
+            *next_read = Instant::now() + GAUGE_FRESHNESS;
+        }
+        metrics::page()
+    };
+    Router::new().route("/metrics", get(page))
+}
+
+/// In the order of [`Metrics::cluster`].
+async fn read_cluster(store: &Store) -> Result<[f64; 9]> {
+    let (queue, status) = (store.queue().await?, store.cluster_status().await?);
+    Ok([
+        queue.pending_count as f64,
+        queue.ready_count as f64,
+        time::duration(queue.oldest_age).as_secs_f64(),
+        queue.running_count as f64,
+        status.workers.len() as f64,
+        status.buckets.iter().filter(|bucket| bucket.node_id.is_empty()).count() as f64,
+        status.pauses.len() as f64,
+        store.count_unhealthy_tables().await? as f64,
+        store.count_plans_to_review().await? as f64,
+    ])
+}
