@@ -1,5 +1,6 @@
 """`icesweep demo`, checked by PyIceberg."""
 
+import json
 from pathlib import Path
 
 from pyiceberg.table import StaticTable
@@ -71,3 +72,16 @@ def test_a_folder_that_is_not_empty_is_refused(tmp_path):
 
     assert "is not empty" in Cli()("demo", "--dir", tmp_path, status=2).stderr
     assert list(tmp_path.iterdir()) == [tmp_path / "mine"]
+
+
+def test_the_failover_demo_finishes_the_job_on_the_survivors(tmp_path):
+    done = Cli()("-o", "json", "demo", "--failover", "--dir", tmp_path)
+    outcome = json.loads(done.stdout)
+    [process], folder = outcome["processes"], Path(outcome["table"])
+
+    lost, *_, last = process["attempts"]
+    assert (lost["outcome"], last["outcome"]) == ("LEASE_LOST", "SUCCEEDED") and lost["workerId"] != last["workerId"]
+    assert f"kill -9 {lost['workerId']}" in done.stderr and "owns 16 buckets" in done.stderr
+    assert outcome["after"] == measure(folder) and not list(folder.glob("data/failed-*"))
+    assert int(process["summary"]["files-deleted"]) == outcome["before"]["files"] - outcome["after"]["files"]
+    assert len(read_snapshots(load_folder(folder))) == outcome["before"]["snapshots"]

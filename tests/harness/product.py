@@ -105,7 +105,7 @@ class Daemon:
     @property
     def node_id(self) -> str:
         """Its node id or worker id, once it has started."""
-        return self.wait_for_log(r'started (?:node|worker)="([^"]+)"')[1]
+        return self.wait_for_log(r'started(?: |",")(?:node|worker)(?:=|":)"([^"]+)"')[1]
 
     def kill(self) -> None:
         self.process.kill()

@@ -35,7 +35,11 @@ function button(label, click) {
   /** @param {unknown} error */
   const tell = (error) => confirm(label, problem(error), "");
   const press = () => Promise.resolve().then(click).catch(tell);
-  return el("button", { click: press, disabled: !isAllowed, title: !isAllowed && "This needs the operator role" }, label);
+  return el(
+    "button",
+    { click: press, disabled: !isAllowed, title: !isAllowed && "This needs the operator role" },
+    label,
+  );
 }
 
 /**
@@ -60,7 +64,13 @@ function confirm(title, body, verb, deed) {
   }
   const go = el("button", { class: "primary", click: proceed }, verb);
   const back = el("button", { autofocus: true, click: () => dialog.close() }, "Go back");
-  const dialog = el("dialog", { "aria-label": title, close: () => dialog.remove() }, el("h2", {}, title), body, failure);
+  const dialog = el(
+    "dialog",
+    { "aria-label": title, close: () => dialog.remove() },
+    el("h2", {}, title),
+    body,
+    failure,
+  );
   dialog.append(el("div", { class: "row end" }, back, verb && go));
   document.body.append(dialog);
   dialog.showModal();
@@ -76,17 +86,29 @@ async function terms(table, action, overrides = {}) {
   const { settings } = await call("GetEffectiveSettings", { target: table });
   /** @param {string} name */
   const value = (name) => overrides[name] ?? settings.find((setting) => setting.name === name)?.value ?? "";
-  const names = Object.keys(overrides).length ? Object.keys(overrides).filter((name) => name.includes(".")) : EFFECTS[action][1];
+  const names = Object.keys(overrides).length
+    ? Object.keys(overrides).filter((name) => name.includes("."))
+    : EFFECTS[action][1];
   const trash = value("trash.retention");
-  const fate = /[1-9]/.test(trash) ? `Files stay in the trash for ${trash}, and can be restored until then.` : "There is no trash: deleted files cannot be restored.";
-  return [facts(names.map((name) => [name, value(name) || "not set"])), ACTIONS.indexOf(action) < 2 && el("p", { class: "notice" }, fate)];
+  const fate = /[1-9]/.test(trash)
+    ? `Files stay in the trash for ${trash}, and can be restored until then.`
+    : "There is no trash: deleted files cannot be restored.";
+  return [
+    facts(names.map((name) => [name, value(name) || "not set"])),
+    ACTIONS.indexOf(action) < 2 && el("p", { class: "notice" }, fate),
+  ];
 }
 
 /** @param {string} table */
 export function runControls(table) {
-  const choice = el("select", { "aria-label": "Action" }, ACTIONS.map((action) => el("option", {}, action)));
+  const choice = el(
+    "select",
+    { "aria-label": "Action" },
+    ACTIONS.map((action) => el("option", {}, action)),
+  );
   /** @param {boolean} dryRun */
-  const submit = (dryRun) => (/** @type {string} */ requestId) => call("SubmitProcess", { table, action: choice.value, dryRun, requestId });
+  const submit = (dryRun) => (/** @type {string} */ requestId) =>
+    call("SubmitProcess", { table, action: choice.value, dryRun, requestId });
   const dryRun = button("Dry run", () => {
     const text = `This lists what ${choice.value} would do to ${table}, and saves that as a plan. It deletes nothing.`;
     confirm(`Plan ${choice.value}?`, el("p", {}, text), "Make a plan", submit(true));
@@ -103,7 +125,9 @@ export function processControls({ processId, table, processType, finishTime, sta
   const action = processType.toLowerCase();
   const cancel = button("Cancel", () => {
     const text = `This stops ${action} on ${table} after its current batch. Files that it has deleted stay deleted.`;
-    confirm("Cancel this process?", el("p", {}, text), "Cancel the process", () => call("CancelProcess", { processId }));
+    confirm("Cancel this process?", el("p", {}, text), "Cancel the process", () =>
+      call("CancelProcess", { processId }),
+    );
   });
   const apply = button("Apply plan", async () => {
     const files = `${counted(summary["files-planned"] ?? 0, "file")} (${size(summary["bytes-planned"])})`;
@@ -111,7 +135,9 @@ export function processControls({ processId, table, processType, finishTime, sta
       Number(summary["snapshots-planned"]) > 0 && `, and ${counted(summary["snapshots-planned"], "snapshot")}`,
       Number(summary["rows-planned"]) > 0 && `, with ${counted(summary["rows-planned"], "row")}`,
     ];
-    const deed = summary["tag-planned"] ? `creates the tag ${summary["tag-planned"]} on` : ["removes at most ", files, also, " from"];
+    const deed = summary["tag-planned"]
+      ? `creates the tag ${summary["tag-planned"]} on`
+      : ["removes at most ", files, also, " from"];
     const text = el("p", {}, "This ", deed, ` ${table}. Whatever fails a fresh check stays.`);
     const body = [text, await terms(table, action, processParameters)];
     confirm("Apply this plan?", body, "Apply", (requestId) => call("ApplyProcess", { processId, requestId }));
@@ -119,7 +145,9 @@ export function processControls({ processId, table, processType, finishTime, sta
   const restore = button("Restore", () => {
     const files = `${counted(summary["files-trashed"], "file")} (${size(summary["bytes-trashed"])})`;
     const text = `This copies ${files} back from the trash into ${table}. It deletes nothing.`;
-    confirm("Restore these files?", el("p", {}, text), "Restore the files", (requestId) => call("RestoreProcess", { processId, requestId }));
+    confirm("Restore these files?", el("p", {}, text), "Restore the files", (requestId) =>
+      call("RestoreProcess", { processId, requestId }),
+    );
   });
   if (!finishTime) return ["PENDING", "SUBMITTED", "RUNNING"].includes(status) && cancel;
   return [Boolean(summary.plan) && apply, Number(summary["files-trashed"]) > 0 && restore];
@@ -142,5 +170,10 @@ export function pauseNotice(pause) {
     const text = `Queued and scheduled jobs in ${scopeOf(pause)} will delete again.`;
     confirm("Resume deleting?", el("p", {}, text), "Resume deleting", () => call("ResumeCluster", { catalog, table }));
   });
-  return el("div", { class: "notice row spread" }, el("span", {}, `Deleting is paused in ${scopeOf(pause)}${reason && `: ${reason}`}`), resume);
+  return el(
+    "div",
+    { class: "notice row spread" },
+    el("span", {}, `Deleting is paused in ${scopeOf(pause)}${reason && `: ${reason}`}`),
+    resume,
+  );
 }

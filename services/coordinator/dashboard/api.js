@@ -24,9 +24,11 @@ export function hasToken() {
 export async function call(method, request = {}) {
   const headers = new Headers({ "Content-Type": "application/json" });
   if (hasToken()) headers.set("Authorization", `Bearer ${encodeOdd(sessionStorage.getItem(TOKEN_KEY) ?? "")}`);
-  const response = await fetch(`api/${method}`, { method: "POST", headers, body: JSON.stringify(request) }).catch(() => {
-    throw new Error("The coordinator does not answer.");
-  });
+  const response = await fetch(`api/${method}`, { method: "POST", headers, body: JSON.stringify(request) }).catch(
+    () => {
+      throw new Error("The coordinator does not answer.");
+    },
+  );
   if (response.ok) return response.json();
   const isJson = response.headers.get("Content-Type") === "application/json";
   const message = isJson ? (await response.json()).message : await response.text();

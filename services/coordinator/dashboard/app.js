@@ -26,7 +26,10 @@ const caller = /** @type {HTMLElement} */ (document.getElementById("caller"));
 function showPage() {
   if (!session.role) return;
   const [, name, search] = /^#?\/?([^?]*?)\/?(\?.*)?$/.exec(location.hash) ?? [];
-  const [page, section] = PAGES.get(name) ?? [() => [heading("Not found"), empty("The dashboard has no such page.")], null];
+  const [page, section] = PAGES.get(name) ?? [
+    () => [heading("Not found"), empty("The dashboard has no such page.")],
+    null,
+  ];
   const focusedId = document.activeElement?.id;
   fill(main, page(new URLSearchParams(search)));
   for (const link of document.querySelectorAll("header nav a")) {
@@ -49,7 +52,18 @@ function showSignIn(refusal) {
   }
   const field = el("div", { class: "field" }, el("label", { for: "token" }, "Token"), token);
   const hint = el("p", { class: "quiet" }, "Use a viewer, operator or admin token. It is kept in this tab only.");
-  fill(main, el("form", { class: "card narrow", submit }, heading("Sign in"), refusal, field, hint, el("button", { class: "primary" }, "Sign in")));
+  fill(
+    main,
+    el(
+      "form",
+      { class: "card narrow", submit },
+      heading("Sign in"),
+      refusal,
+      field,
+      hint,
+      el("button", { class: "primary" }, "Sign in"),
+    ),
+  );
   fill(caller, []);
   token.focus();
 }
@@ -64,12 +78,16 @@ async function start() {
   } catch (error) {
     const isFirstVisit = error instanceof SignInNeeded && error.message.includes("bearer token");
     showSignIn(!isFirstVisit && problem(error));
-    if (!(error instanceof SignInNeeded) && !hasToken()) fill(main, [heading("No answer"), problem(error), el("button", { click: start }, "Try again")]);
+    if (!(error instanceof SignInNeeded) && !hasToken())
+      fill(main, [heading("No answer"), problem(error), el("button", { click: start }, "Try again")]);
   }
 }
 
 addEventListener("hashchange", showPage);
-addEventListener("signinneeded", () => session.role && showSignIn(problem("The coordinator no longer takes your token.")));
+addEventListener(
+  "signinneeded",
+  () => session.role && showSignIn(problem("The coordinator no longer takes your token.")),
+);
 setInterval(() => {
   for (const time of document.querySelectorAll("time")) time.textContent = ago(time.dateTime);
 }, 1000);

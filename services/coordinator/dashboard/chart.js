@@ -17,7 +17,11 @@ export function freedChart(freed, query) {
   const measure = query.get("measure") === "files" ? "files" : "bytes";
   const width = RANGES[range].hours * HOUR;
   const start = (Math.floor(Date.now() / HOUR) + 1) * HOUR - RANGES[range].bars * width;
-  const bars = Array.from({ length: RANGES[range].bars }, (_, index) => ({ at: start + index * width, files: 0, bytes: 0 }));
+  const bars = Array.from({ length: RANGES[range].bars }, (_, index) => ({
+    at: start + index * width,
+    files: 0,
+    bytes: 0,
+  }));
   const total = { files: 0, bytes: 0 };
   for (const hour of freed) {
     const bar = bars[Math.min(Math.floor((Date.parse(hour.startTime) - start) / width), bars.length - 1)];
@@ -33,13 +37,32 @@ export function freedChart(freed, query) {
    */
   function choices(name, values) {
     const now = { range, measure };
-    const links = values.map((value) => el("a", { href: url("", { ...now, [name]: value }), "aria-current": value === now[name] && "true" }, value));
+    const links = values.map((value) =>
+      el("a", { href: url("", { ...now, [name]: value }), "aria-current": value === now[name] && "true" }, value),
+    );
     return el("nav", { class: "choices", "aria-label": name }, links);
   }
-  const headline = el("p", {}, el("strong", { class: "big" }, size(total.bytes)), ` in ${counted(total.files, "file")}`);
-  const controls = el("div", { class: "row" }, choices("measure", ["bytes", "files"]), choices("range", Object.keys(RANGES)));
+  const headline = el(
+    "p",
+    {},
+    el("strong", { class: "big" }, size(total.bytes)),
+    ` in ${counted(total.files, "file")}`,
+  );
+  const controls = el(
+    "div",
+    { class: "row" },
+    choices("measure", ["bytes", "files"]),
+    choices("range", Object.keys(RANGES)),
+  );
   const top = el("div", { class: "row spread" }, headline, controls);
-  if (!total.files) return [top, empty("Nothing was deleted in this time. Open a table to try a dry run, or schedule cleanups:", "icesweep policy set CATALOG table-expire.enabled=true")];
+  if (!total.files)
+    return [
+      top,
+      empty(
+        "Nothing was deleted in this time. Open a table to try a dry run, or schedule cleanups:",
+        "icesweep policy set CATALOG table-expire.enabled=true",
+      ),
+    ];
 
   const most = Math.max(...bars.map((bar) => bar[measure]), 1);
   const columns = bars.map((bar) => {
@@ -49,10 +72,20 @@ export function freedChart(freed, query) {
     return column;
   });
   const scale = el("div", { class: "axis" }, measure === "bytes" ? size(most) : counted(most, "file"));
-  return [top, scale, el("ol", { class: "chart" }, columns), el("div", { class: "axis row spread" }, el("span", {}, moment(start)), el("span", {}, "now"))];
+  return [
+    top,
+    scale,
+    el("ol", { class: "chart" }, columns),
+    el("div", { class: "axis row spread" }, el("span", {}, moment(start)), el("span", {}, "now")),
+  ];
 }
 
 /** @param {number} time */
 function moment(time) {
-  return new Date(time).toLocaleString(undefined, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" });
+  return new Date(time).toLocaleString(undefined, {
+    month: "short",
+    day: "numeric",
+    hour: "2-digit",
+    minute: "2-digit",
+  });
 }

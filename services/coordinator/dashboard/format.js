@@ -24,7 +24,12 @@ export function size(bytes = 0) {
 export function span(seconds) {
   if (seconds < 10) return `${Number(seconds.toFixed(1))}s`;
   /** @type {[string, number][]} */
-  const parts = [["d", seconds / 86400], ["h", (seconds / 3600) % 24], ["m", (seconds / 60) % 60], ["s", seconds % 60]];
+  const parts = [
+    ["d", seconds / 86400],
+    ["h", (seconds / 3600) % 24],
+    ["m", (seconds / 60) % 60],
+    ["s", seconds % 60],
+  ];
   const first = parts.findIndex(([, amount]) => amount >= 1);
   const shown = parts.slice(first, first + 2).filter(([, amount]) => amount >= 1);
   return shown.map(([unit, amount]) => `${Math.floor(amount)}${unit}`).join(" ");

@@ -93,7 +93,9 @@ interface Answers {
     files: { path: string; sizeBytes: string; state: string; reason: string; note: string }[];
     nextPageToken: string;
   };
-  ListCatalogs: { catalogs: { name: string; type: string; tableCount: string; syncTime?: string; syncError: string }[] };
+  ListCatalogs: {
+    catalogs: { name: string; type: string; tableCount: string; syncTime?: string; syncError: string }[];
+  };
   ListTables: { tables: Table[]; nextPageToken: string };
   GetTable: Table;
   ExplainTable: {

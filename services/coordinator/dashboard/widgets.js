@@ -3,10 +3,24 @@
 import { el, url } from "./dom.js";
 import { ago, between, count, counted, size, span, words } from "./format.js";
 
-export const ACTIONS = ["expire-snapshots", "clean-orphan-files", "clean-dangling-delete-files", "expire-data", "auto-create-tags"];
+export const ACTIONS = [
+  "expire-snapshots",
+  "clean-orphan-files",
+  "clean-dangling-delete-files",
+  "expire-data",
+  "auto-create-tags",
+];
 
 /** @type {Texts} */
-const TONES = { SUCCESS: "good", SUCCEEDED: "good", RUNNING: "busy", CANCELING: "busy", FAILED: "bad", LEASE_LOST: "bad", STALLED: "bad" };
+const TONES = {
+  SUCCESS: "good",
+  SUCCEEDED: "good",
+  RUNNING: "busy",
+  CANCELING: "busy",
+  FAILED: "bad",
+  LEASE_LOST: "bad",
+  STALLED: "bad",
+};
 
 /** @param {string} status */
 export function tone(status) {
@@ -69,14 +83,27 @@ export function empty(text, command) {
 export function grid(columns, rows, ifEmpty) {
   if (!rows.length) return ifEmpty;
   /** @param {Child[]} cells */
-  const row = (cells) => el("tr", {}, cells.map((cell, index) => el("td", { "data-label": columns[index] }, cell)));
-  const head = el("tr", {}, columns.map((column) => el("th", { scope: "col" }, column)));
+  const row = (cells) =>
+    el(
+      "tr",
+      {},
+      cells.map((cell, index) => el("td", { "data-label": columns[index] }, cell)),
+    );
+  const head = el(
+    "tr",
+    {},
+    columns.map((column) => el("th", { scope: "col" }, column)),
+  );
   return el("table", {}, el("thead", {}, head), el("tbody", {}, rows.map(row)));
 }
 
 /** @param {[string, Child][]} pairs Those with no value are left out. */
 export function facts(pairs) {
-  return el("dl", {}, pairs.map(([label, value]) => value !== "" && [el("dt", {}, label), el("dd", {}, value)]));
+  return el(
+    "dl",
+    {},
+    pairs.map(([label, value]) => value !== "" && [el("dt", {}, label), el("dd", {}, value)]),
+  );
 }
 
 /**
@@ -101,13 +128,20 @@ export function filters(page, query, fields) {
   /** @param {Event} event */
   function apply(event) {
     event.preventDefault();
-    location.hash = url(page, Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, String(value).trim()])));
+    location.hash = url(
+      page,
+      Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, String(value).trim()])),
+    );
   }
   const inputs = fields.map(({ name, label, choices, hint = "" }) => {
     const [id, value] = [`filter-${name}`, query.get(name) ?? ""];
     const options = [...new Set(["", ...(choices ?? []), value])];
     const input = choices
-      ? el("select", { id, name, change: apply }, options.map((one) => el("option", { value: one, selected: one === value }, words(one) || "any")))
+      ? el(
+          "select",
+          { id, name, change: apply },
+          options.map((one) => el("option", { value: one, selected: one === value }, words(one) || "any")),
+        )
       : el("input", { id, name, value, type: "search", placeholder: hint });
     return el("div", { class: "field" }, el("label", { for: id }, label), input);
   });
@@ -129,7 +163,10 @@ export function outcome({ progress, failMessage, summary, dryRun }) {
   if (progress) {
     const { stage, done, total } = progress;
     if (total === "0") return done === "0" ? stage : `${stage}: ${count(done)}`;
-    return [el("progress", { value: done, max: total, "aria-label": stage }), `${stage}: ${count(done)} of ${count(total)}`];
+    return [
+      el("progress", { value: done, max: total, "aria-label": stage }),
+      `${stage}: ${count(done)} of ${count(total)}`,
+    ];
   }
   if (failMessage) return el("span", { class: "clip" }, failMessage);
   if (summary.skipped) return el("span", { class: "clip quiet" }, `skipped: ${summary.skipped}`);

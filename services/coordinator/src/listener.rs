@@ -77,7 +77,9 @@ fn server_config(security: &Security) -> anyhow::Result<Option<Arc<ServerConfig>
             let mut roots = RootCertStore::empty();
             certificates(file)?.into_iter().try_for_each(|authority| roots.add(authority))?;
             // Probes have no certificate, so it is the gate that insists on one.
-            let verifier = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider).allow_unauthenticated().build()?;
+            let verifier = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider)
+                .allow_unauthenticated()
+                .build()?;
             builder.with_client_cert_verifier(verifier)
         }
     };

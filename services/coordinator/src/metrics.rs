@@ -30,7 +30,7 @@ pub(crate) struct Metrics {
     pub takeovers: IntCounterVec,
     pub buckets_owned: Gauge,
     database_up: Gauge,
-    cluster: [Gauge; 9],
+    cluster: [Gauge; 10],
 }
 
 pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
@@ -64,6 +64,7 @@ pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
             gauge("queue_ready", "PENDING processes that could start now, at most one a table."),
             gauge("queue_oldest_age_seconds", "How long the oldest ready process has waited."),
             gauge("processes_running", "Processes that a worker holds."),
+            gauge("slots_wanted", "Processes that are running or ready: what to scale workers by."),
             gauge("workers", "Live workers."),
             gauge("buckets_unowned", "Buckets that no live coordinator owns."),
             gauge("pauses", "Pauses in force."),
@@ -95,13 +96,14 @@ pub(crate) fn routes(store: Store) -> Router {
 }
 
 /// In the order of [`Metrics::cluster`].
-async fn read_cluster(store: &Store) -> Result<[f64; 9]> {
+async fn read_cluster(store: &Store) -> Result<[f64; 10]> {
     let (queue, status) = (store.queue().await?, store.cluster_status().await?);
     Ok([
         queue.pending_count as f64,
         queue.ready_count as f64,
         time::duration(queue.oldest_age).as_secs_f64(),
         queue.running_count as f64,
+        (queue.ready_count + queue.running_count) as f64,
         status.workers.len() as f64,
         status.buckets.iter().filter(|bucket| bucket.node_id.is_empty()).count() as f64,
         status.pauses.len() as f64,

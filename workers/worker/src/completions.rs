@@ -37,11 +37,11 @@ async fn report(link: Link, mut receiver: mpsc::UnboundedReceiver<Waiting>) {
         let request = BatchCompleteRequest { requests };
         match link.call(async |mut client| client.batch_complete(request.clone()).await).await {
             Ok(response) => response.stale.iter().for_each(|lease| {
-                tracing::warn!(process = lease.job_id, attempt = lease.attempt, "the job's end came too late to count")
+                tracing::warn!(process = %lease.job_id, attempt = lease.attempt, "the job's end came too late to count")
             }),
             Err(status) => request.requests.iter().filter_map(|request| request.lease).for_each(|lease| {
                 tracing::warn!(
-                    process = lease.job_id,
+                    process = %lease.job_id,
                     attempt = lease.attempt,
                     error = status.message(),
                     "the job's end was refused"

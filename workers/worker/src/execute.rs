@@ -43,7 +43,7 @@ pub(crate) async fn run(job: Job, attempt: Arc<Attempt>, link: Link, access: Acc
     let (span, start_ms) = (SpanRef::parse(&job.traceparent), now_ms());
     let trace = span.as_ref().map(SpanRef::trace_id);
     if !lease.errand {
-        tracing::info!(process = id, attempt = number, table, action, trace, "job started");
+        tracing::info!(process = %id, attempt = number, table, action, trace, "job started");
         attempt.report.begin("loading the table", 0);
     }
     let end = supervise(job, attempt.clone(), link, access).await;
@@ -66,16 +66,16 @@ pub(crate) async fn run(job: Job, attempt: Arc<Attempt>, link: Link, access: Acc
         (End::Stopped, Some(Stop::Paused)) => (Outcome::HandedBack, "deleting was paused".to_owned()),
         (End::Stopped, Some(Stop::Shutdown) | None) => (Outcome::HandedBack, "the worker was shut down".to_owned()),
         (End::Stopped, Some(Stop::Revoked)) => {
-            tracing::warn!(process = id, attempt = number, table, action, trace, "job stopped: its lease was lost");
+            tracing::warn!(process = %id, attempt = number, table, action, trace, "job stopped: its lease was lost");
             METRICS.lease_losses.with_label_values::<&str>(&[]).inc();
             return None;
         }
     };
     if outcome == Outcome::Failed {
-        tracing::warn!(process = id, attempt = number, table, action, trace, error = message, "job failed");
+        tracing::warn!(process = %id, attempt = number, table, action, trace, error = message, "job failed");
     } else if !lease.errand {
         tracing::info!(
-            process = id,
+            process = %id,
             attempt = number,
             table,
             action,

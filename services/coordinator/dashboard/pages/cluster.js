@@ -8,7 +8,8 @@ const COLOURS = 6;
 
 /** @type {Page} */
 export function cluster() {
-  const load = () => Promise.all([call("GetClusterStatus"), call("ListProcesses", { statuses: ["RUNNING"], pageSize: 200 })]);
+  const load = () =>
+    Promise.all([call("GetClusterStatus"), call("ListProcesses", { statuses: ["RUNNING"], pageSize: 200 })]);
   const catalogs = live(
     () => call("ListCatalogs", { pageSize: 1000 }),
     (found) => {
@@ -19,11 +20,19 @@ export function cluster() {
         [when(syncTime), syncError && el("span", { class: "clip bad" }, syncError)],
         pauseButton({ catalog: name }),
       ]);
-      return grid(["Catalog", "Type", "Tables", "Discovered", "Deleting"], rows, empty("There is no catalog yet:", "icesweep catalog add --help"));
+      return grid(
+        ["Catalog", "Type", "Tables", "Discovered", "Deleting"],
+        rows,
+        empty("There is no catalog yet:", "icesweep catalog add --help"),
+      );
     },
     30,
   );
-  return [heading("Cluster", pauseButton({})), live(load, ([status, running]) => members(status, running.processes)), card("Catalogs", catalogs)];
+  return [
+    heading("Cluster", pauseButton({})),
+    live(load, ([status, running]) => members(status, running.processes)),
+    card("Catalogs", catalogs),
+  ];
 }
 
 /**
@@ -37,7 +46,9 @@ function members({ nodes, buckets, workers, pauses }, running) {
    */
   function mark(nodeId) {
     const index = nodes.findIndex((node) => node.nodeId === nodeId);
-    return index < 0 ? { class: "mark", letter: "–" } : { class: `mark node-${index % COLOURS}`, letter: String.fromCharCode(65 + index) };
+    return index < 0
+      ? { class: "mark", letter: "–" }
+      : { class: `mark node-${index % COLOURS}`, letter: String.fromCharCode(65 + index) };
   }
   /** @param {string} id */
   function job(id) {
@@ -45,14 +56,23 @@ function members({ nodes, buckets, workers, pauses }, running) {
     return el("div", {}, processLink(id, found ? `${actionOf(found)} on ${found.table}` : id));
   }
   const coordinators = nodes.map((node) => [
-    [el("span", { class: mark(node.nodeId).class }, mark(node.nodeId).letter), " ", el("code", { class: "name" }, node.nodeId)],
+    [
+      el("span", { class: mark(node.nodeId).class }, mark(node.nodeId).letter),
+      " ",
+      el("code", { class: "name" }, node.nodeId),
+    ],
     node.address,
     when(node.startTime),
     node.bucketCount,
   ]);
   const map = buckets.map(({ number, nodeId, epoch }) => {
     const label = `Bucket ${number}: ${nodeId || "no owner"}, epoch ${epoch}`;
-    return el("li", { class: mark(nodeId).class, title: label, "aria-label": label }, el("small", {}, number), mark(nodeId).letter);
+    return el(
+      "li",
+      { class: mark(nodeId).class, title: label, "aria-label": label },
+      el("small", {}, number),
+      mark(nodeId).letter,
+    );
   });
   const crew = workers.map((worker) => [
     el("code", { class: "name" }, worker.workerId),
@@ -62,7 +82,19 @@ function members({ nodes, buckets, workers, pauses }, running) {
   ]);
   return [
     pauses.map(pauseNotice),
-    el("div", { class: "columns" }, card("Coordinators", grid(["Coordinator", "Address", "Started", "Buckets"], coordinators)), card("Buckets", el("ol", { class: "buckets" }, map))),
-    card("Workers", grid(["Worker", "Started", "Slots in use", "Jobs"], crew, empty("No worker is running. Start one:", "icesweep-worker --coordinator URL"))),
+    el(
+      "div",
+      { class: "columns" },
+      card("Coordinators", grid(["Coordinator", "Address", "Started", "Buckets"], coordinators)),
+      card("Buckets", el("ol", { class: "buckets" }, map)),
+    ),
+    card(
+      "Workers",
+      grid(
+        ["Worker", "Started", "Slots in use", "Jobs"],
+        crew,
+        empty("No worker is running. Start one:", "icesweep-worker --coordinator URL"),
+      ),
+    ),
   ];
 }

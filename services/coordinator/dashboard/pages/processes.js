@@ -12,8 +12,19 @@ const FIELDS = [
 /** @type {Page} */
 export function processes(query) {
   const { table = "", catalog = "", action = "", status = "", page = "" } = Object.fromEntries(query);
-  const request = { table, catalog, action, statuses: status.toUpperCase().split(",").filter(Boolean), pageToken: page };
-  const ifEmpty = query.size ? empty("No process matches these filters.") : empty("Nothing has run yet. Open a table and try a dry run, or:", "icesweep run expire-snapshots TABLE --dry-run");
+  const request = {
+    table,
+    catalog,
+    action,
+    statuses: status.toUpperCase().split(",").filter(Boolean),
+    pageToken: page,
+  };
+  const ifEmpty = query.size
+    ? empty("No process matches these filters.")
+    : empty(
+        "Nothing has run yet. Open a table and try a dry run, or:",
+        "icesweep run expire-snapshots TABLE --dry-run",
+      );
   const list = live(
     () => call("ListProcesses", request),
     (found) => [processGrid(found.processes, ifEmpty), pager("processes", query, found.nextPageToken)],

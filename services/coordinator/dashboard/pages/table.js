@@ -9,11 +9,21 @@ export function table(query) {
   const name = query.get("name") ?? "";
   const pauses = live(
     async () => (await call("GetClusterStatus")).pauses,
-    (all) => all.filter((pause) => (pause.table ? pause.table === name : !pause.catalog || name.toLowerCase().startsWith(`${pause.catalog.toLowerCase()}.`))).map(pauseNotice),
+    (all) =>
+      all
+        .filter((pause) =>
+          pause.table
+            ? pause.table === name
+            : !pause.catalog || name.toLowerCase().startsWith(`${pause.catalog.toLowerCase()}.`),
+        )
+        .map(pauseNotice),
   );
   const history = live(
     () => call("ListProcesses", { table: name, pageSize: 10 }),
-    (found) => [processGrid(found.processes, empty("Nothing has run on this table. A dry run is a safe start.")), found.nextPageToken && el("a", { href: url("processes", { table: name }) }, "All of its history")],
+    (found) => [
+      processGrid(found.processes, empty("Nothing has run on this table. A dry run is a safe start.")),
+      found.nextPageToken && el("a", { href: url("processes", { table: name }) }, "All of its history"),
+    ],
   );
   return [
     heading(name, runControls(name), pauseButton({ table: name })),
@@ -21,7 +31,10 @@ export function table(query) {
     live(() => call("GetTable", { table: name }), about, 15),
     card("Storage", storage(name)),
     card("History", history),
-    card("Effective settings", live(() => call("GetEffectiveSettings", { target: name }), settings, 0)),
+    card(
+      "Effective settings",
+      live(() => call("GetEffectiveSettings", { target: name }), settings, 0),
+    ),
   ];
 }
 
@@ -33,11 +46,23 @@ function about(found) {
     ["Format", `v${found.formatVersion}`],
     ["Snapshots", count(found.snapshotCount)],
   ]);
-  const runs = found.schedules.map((one) => [one.action, timetable(one), one.resting ? "at rest until a change" : when(one.nextRunTime)]);
-  const unscheduled = empty("Nothing is scheduled. To turn on expiry:", "icesweep policy set TABLE table-expire.enabled=true");
+  const runs = found.schedules.map((one) => [
+    one.action,
+    timetable(one),
+    one.resting ? "at rest until a change" : when(one.nextRunTime),
+  ]);
+  const unscheduled = empty(
+    "Nothing is scheduled. To turn on expiry:",
+    "icesweep policy set TABLE table-expire.enabled=true",
+  );
   return [
     trouble(found) && el("p", { class: "notice bad" }, trouble(found)),
-    el("div", { class: "columns" }, card("Details", details), card("Next runs", grid(["Action", "Schedule", "Next"], runs, unscheduled))),
+    el(
+      "div",
+      { class: "columns" },
+      card("Details", details),
+      card("Next runs", grid(["Action", "Schedule", "Next"], runs, unscheduled)),
+    ),
   ];
 }
 
@@ -46,8 +71,19 @@ function about(found) {
  * @param {string} name
  */
 function storage(name) {
-  const measure = () => fill(region, live(() => call("ExplainTable", { table: name }), shares, 0)).focus();
-  const offer = [el("span", { class: "quiet" }, "See what holds this table's bytes. A worker reads its manifests and lists its files."), el("button", { click: measure }, "Break down storage")];
+  const measure = () =>
+    fill(
+      region,
+      live(() => call("ExplainTable", { table: name }), shares, 0),
+    ).focus();
+  const offer = [
+    el(
+      "span",
+      { class: "quiet" },
+      "See what holds this table's bytes. A worker reads its manifests and lists its files.",
+    ),
+    el("button", { click: measure }, "Break down storage"),
+  ];
   const region = el("div", { tabindex: "-1" }, el("div", { class: "row spread" }, offer));
   return region;
 }
@@ -57,10 +93,21 @@ function shares(found) {
   const rows = found.shares.map((share) => {
     const bar = el("span", { class: share.reclaimable ? "good" : "busy" });
     bar.style.width = `${(100 * Number(share.sizeBytes)) / Math.max(Number(found.totalBytes), 1)}%`;
-    return [`${share.holder} ${share.name}`, count(share.fileCount), size(share.sizeBytes), el("div", { class: "track" }, bar), share.reclaimable ? "remove them" : "keep them"];
+    return [
+      `${share.holder} ${share.name}`,
+      count(share.fileCount),
+      size(share.sizeBytes),
+      el("div", { class: "track" }, bar),
+      share.reclaimable ? "remove them" : "keep them",
+    ];
   });
   return [
-    el("p", {}, el("strong", { class: "big" }, size(found.reclaimableBytes)), ` of ${size(found.totalBytes)} can be reclaimed now`),
+    el(
+      "p",
+      {},
+      el("strong", { class: "big" }, size(found.reclaimableBytes)),
+      ` of ${size(found.totalBytes)} can be reclaimed now`,
+    ),
     found.note && el("p", { class: "notice" }, found.note),
     grid(["Held by", "Files", "Size", "Share", "A cleanup would"], rows),
   ];
@@ -69,7 +116,13 @@ function shares(found) {
 /** @param {Answers["GetEffectiveSettings"]} found */
 function settings(found) {
   /** @param {boolean} isDefault */
-  const rows = (isDefault) => found.settings.filter((one) => (one.source === "default") === isDefault).map((one) => [el("code", { class: "name" }, one.name), one.value, one.source]);
+  const rows = (isDefault) =>
+    found.settings
+      .filter((one) => (one.source === "default") === isDefault)
+      .map((one) => [el("code", { class: "name" }, one.name), one.value, one.source]);
   const columns = ["Setting", "Value", "Source"];
-  return [grid(columns, rows(false), empty("Every setting is at its default.")), el("details", {}, el("summary", {}, "Defaults"), grid(columns, rows(true)))];
+  return [
+    grid(columns, rows(false), empty("Every setting is at its default.")),
+    el("details", {}, el("summary", {}, "Defaults"), grid(columns, rows(true))),
+  ];
 }

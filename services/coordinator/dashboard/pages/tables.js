@@ -11,7 +11,9 @@ const FIELDS = [
 /** @type {Page} */
 export function tables(query) {
   const { search = "", catalog = "", page = "" } = Object.fromEntries(query);
-  const ifEmpty = query.size ? empty("No table matches. Try a shorter part of its name.") : empty("No table is known yet. Add a catalog:", "icesweep catalog add lake --type rest --uri https://…");
+  const ifEmpty = query.size
+    ? empty("No table matches. Try a shorter part of its name.")
+    : empty("No table is known yet. Add a catalog:", "icesweep catalog add lake --type rest --uri https://…");
   const list = live(
     () => call("ListTables", { search, catalog, pageToken: page }),
     (found) => {
@@ -22,7 +24,10 @@ export function tables(query) {
         table.schedules.map((schedule) => schedule.action).join(", ") || el("span", { class: "quiet" }, "nothing"),
         trouble(table) && el("span", { class: "clip bad" }, trouble(table)),
       ]);
-      return [grid(["Table", "Format", "Snapshots", "Scheduled", "Problem"], rows, ifEmpty), pager("tables", query, found.nextPageToken)];
+      return [
+        grid(["Table", "Format", "Snapshots", "Scheduled", "Problem"], rows, ifEmpty),
+        pager("tables", query, found.nextPageToken),
+      ];
     },
     30,
   );

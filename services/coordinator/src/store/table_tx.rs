@@ -210,8 +210,7 @@ impl<Lock> Tx<Lock> {
             let (process, table_id, action) = (row.process_id, row.table_id, row.process_type.as_str());
             let table = super::tables::find(&self.db, table_id).await?.map(|table| table.name());
             let (status, error) = (status.as_str_name(), fit_message(failure));
-            tracing::warn!(
-                process,
+            tracing::warn!(%process,
                 table_id,
                 table,
                 action,
