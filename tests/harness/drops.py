@@ -64,7 +64,7 @@ def entries_of(manifest: Json) -> list[Entry]:
     found, next_row_id = [], manifest.get("first_row_id")
     inherited = manifest.get("sequence_number", 0)
     for record in read_avro(local(manifest["manifest_path"])):
-        file = {"content": DATA} | {key: value for key, value in record["data_file"].items() if value is not None}
+        file: Json = {"content": DATA} | {key: value for key, value in record["data_file"].items() if value is not None}
         file.pop("block_size_in_bytes", None)  # Only format v1 has it.
         # As text, NaN equals itself and -0.0 is not 0.0.
         file["partition"] = {

@@ -64,6 +64,7 @@ function confirm(title, body, verb, deed) {
   }
   const go = el("button", { class: "primary", click: proceed }, verb);
   const back = el("button", { autofocus: true, click: () => dialog.close() }, "Go back");
+  /** @type {HTMLDialogElement} */
   const dialog = el(
     "dialog",
     { "aria-label": title, close: () => dialog.remove() },

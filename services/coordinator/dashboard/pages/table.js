@@ -84,6 +84,7 @@ function storage(name) {
     ),
     el("button", { click: measure }, "Break down storage"),
   ];
+  /** @type {HTMLElement} */
   const region = el("div", { tabindex: "-1" }, el("div", { class: "row spread" }, offer));
   return region;
 }
