@@ -210,7 +210,8 @@ def test_names_and_errors_stay_text_and_fit_a_phone(scheme, background, browser,
 
 
 def test_the_dashboard_has_the_apis_roles(page, lake, cli, tmp_path):
-    orphan = plant_orphan(lake.create())
+    table = lake.create(properties={"trash.retention": "7d"})
+    orphan = plant_orphan(table)
 
     def sign_in(token):
         page.get_by_label("Token").fill(token)
@@ -230,6 +231,7 @@ def test_the_dashboard_has_the_apis_roles(page, lake, cli, tmp_path):
         press(page, "Sign out")
         sign_in(f" {TOKENS['operator']} ")
         page.get_by_label("Action").select_option(SWEEP)
+        table.transaction().remove_properties("trash.retention").commit_transaction()
         confirm(page, "Run", "cannot be restored", "Run now")
         expect(section(page, "Details")).to_contain_text("the-operator")
         expect(section(page, "Files")).to_contain_text("deleted")

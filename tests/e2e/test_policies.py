@@ -277,3 +277,11 @@ def test_the_api_sets_lists_explains_and_unsets(node, shared):
     ]:
         assert f"Code: {code}\n" in api.send(method, request).stderr, method
     assert policies(shared) == before
+
+
+@pytest.mark.parametrize("alias", ["wh..db.t", "wh.db..t", "wh...db.t"])
+def test_an_extra_dot_is_no_way_round_a_policy(alias, lake, cli):
+    lake.create_in_folder()
+    cli("catalog", "add", "wh", "--type", "filesystem", "--warehouse", lake.warehouse)
+    assert "no table" in error_line(cli("table", "show", alias, status=1))
+    assert [table["name"] for table in cli.json("table", "list")["tables"]] == ["wh.db.t"]

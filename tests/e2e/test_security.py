@@ -120,6 +120,8 @@ def test_only_an_admin_names_a_place(node, lake):
         ("policy", "set", "lake", f"safety.allowed-outside-locations={folder}"),
     ]:
         assert "needs the role admin" in error_line(operator(*command, status=1)), command
+    hurried = ("table", "explain", "lake.db.t", "--set=storage.max-requests-per-second=1")
+    assert "needs the role operator" in error_line(cli_as("viewer", node)(*hurried, status=1))
     assert admin.run(SWEEP, folder)["status"] == "SUCCESS"
 
 
@@ -140,7 +142,7 @@ def test_tokens_rotate_under_a_running_job(tmp_path, tokens, lake):
             node.wait_for_log("tokens:1: expected ROLE NAME TOKEN")
             old("process", "list")
 
-            lines = "\ufeff# new\r\n ADMIN  ada\tnew-admin-0123456789 \r\n\r\nworker pods new-worker-0123456789"
+            lines = "\ufeff# new\r\n ADMIN  ada\tnew-admin-0123456789 # until May\r\n\r\nworker pods new-worker-0123456789"
             tokens.write_text(lines)
             hand.wait_for_log("does not know that token")
             old("process", "list", status=1)

@@ -19,7 +19,7 @@ auth:
   existingSecret: ""
 
 tls:
-  # A Secret with tls.crt, tls.key and ca.crt, for the name RELEASE-coordinator. Empty for no TLS.
+  # A Secret with tls.crt, tls.key and ca.crt, for the names RELEASE-coordinator and, to port-forward, localhost.
   existingSecret: ""
   # Mutual TLS: a Secret with the workers' tls.crt and tls.key. Every client then needs a certificate from ca.crt.
   workerSecret: ""

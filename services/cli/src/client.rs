@@ -1,7 +1,6 @@
 //! The API, as the commands call it.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -27,7 +26,7 @@ pub struct Client {
     pub patience: Duration,
     /// True if the coordinator ends with this command.
     pub is_foreground: bool,
-    awaited: Arc<AtomicI64>,
+    detach_advice: Arc<OnceLock<String>>,
 }
 
 pub struct Services(Connection);
@@ -53,7 +52,7 @@ impl Client {
             addresses: addresses.to_owned(),
             patience: Duration::from_secs(2),
             is_foreground: false,
-            awaited: Arc::default(),
+            detach_advice: Arc::default(),
         })
     }
 
@@ -61,13 +60,15 @@ impl Client {
         Client::remote(&door.address.to_string(), Credentials::of_token(&door.key))
     }
 
-    pub fn note_awaited(&self, process_id: i64) {
-        self.awaited.store(process_id, Ordering::Relaxed);
+    /// Sets what to say after an interrupt, unless that is set already.
+    pub fn on_detach(&self, advice: String) {
+        self.detach_advice.get_or_init(|| advice);
     }
 
-    /// The process that the command last waited for.
-    pub fn awaited(&self) -> Option<i64> {
-        Some(self.awaited.load(Ordering::Relaxed)).filter(|id| *id != 0)
+    pub fn detach_advice(&self) -> &str {
+        self.detach_advice
+            .get()
+            .map_or("`icesweep process list --status pending,running` shows what goes on", String::as_str)
     }
 
     pub async fn call<T, F>(&self, rpc: impl Fn(Services) -> F) -> Result<T>

@@ -71,14 +71,6 @@ async fn run(Arguments { coordinator, data_dir, output, credentials, command, ..
 
 /// An interrupt ends only the waiting.
 async fn run_remotely(client: &Client, command: ClientCommand, output: Format) -> Result<()> {
-    if let Some(outcome) = process::stop_signal()?.run_until_cancelled(commands::run(client, command, output)).await {
-        return outcome;
-    }
-    match client.awaited() {
-        Some(id) => bail!(
-            "detached, and what was queued goes on: follow it with `icesweep process watch {id}`, or stop it with \
-             `icesweep process cancel {id}`"
-        ),
-        None => bail!("interrupted; `icesweep process list --status pending,running` shows what goes on"),
-    }
+    let outcome = process::stop_signal()?.run_until_cancelled(commands::run(client, command, output)).await;
+    outcome.unwrap_or_else(|| bail!("detached; {}", client.detach_advice()))
 }

@@ -84,7 +84,7 @@ function confirm(title, body, verb, deed) {
  * @returns {Promise<Child>}
  */
 async function terms(table, action, overrides = {}) {
-  const { settings } = await call("GetEffectiveSettings", { target: table });
+  const { settings } = await call("GetEffectiveSettings", { target: table, fresh: true });
   /** @param {string} name */
   const value = (name) => overrides[name] ?? settings.find((setting) => setting.name === name)?.value ?? "";
   const names = Object.keys(overrides).length
@@ -107,16 +107,16 @@ export function runControls(table) {
     { "aria-label": "Action" },
     ACTIONS.map((action) => el("option", {}, action)),
   );
-  /** @param {boolean} dryRun */
-  const submit = (dryRun) => (/** @type {string} */ requestId) =>
-    call("SubmitProcess", { table, action: choice.value, dryRun, requestId });
   const dryRun = button("Dry run", () => {
-    const text = `This lists what ${choice.value} would do to ${table}, and saves that as a plan. It deletes nothing.`;
-    confirm(`Plan ${choice.value}?`, el("p", {}, text), "Make a plan", submit(true));
+    const action = choice.value;
+    const text = `This lists what ${action} would do to ${table}, and saves that as a plan. It deletes nothing.`;
+    confirm(`Plan ${action}?`, el("p", {}, text), "Make a plan", (requestId) => call("SubmitProcess", { table, action, dryRun: true, requestId }));
   });
   const run = button("Run", async () => {
-    const text = `On ${table}, this ${EFFECTS[choice.value][0]}. A dry run would list the files first.`;
-    confirm(`Run ${choice.value}?`, [el("p", {}, text), await terms(table, choice.value)], "Run now", submit(false));
+    const action = choice.value;
+    const text = `On ${table}, this ${EFFECTS[action][0]}. A dry run would list the files first.`;
+    const body = [el("p", {}, text), await terms(table, action)];
+    confirm(`Run ${action}?`, body, "Run now", (requestId) => call("SubmitProcess", { table, action, requestId }));
   });
   return [choice, dryRun, run];
 }

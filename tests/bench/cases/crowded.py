@@ -12,10 +12,11 @@ from bench.fleet import BenchPostgres, Fleet
 from bench.options import Bench
 from bench.report import Row, at_least, judged, under
 from bench.tables import History
-from harness.product import Cli, binary
+from harness.product import Cli, Listening, binary
 from harness.servers import Database
 from harness.tables import Gate, local
 from harness.waiting import wait_for
+from harness.web import fetch
 
 FIRST_BLOCKED = 1 << 39
 # The oldest rows, which alone are cancelled, are purges, and are in the catalog `small`. They are the hardest to find.
@@ -86,6 +87,23 @@ def listings(cli: Cli) -> Iterator[Row]:
         yield under(f"`{f'process list {flags}'.strip()}`, the slower of two pages", slowest, 50, "ms")
 
 
+def dashboard(node: Listening) -> Iterator[Row]:
+    calls = {
+        "overview": ("GetOverview", {}),
+        "first page of tables": ("ListTables", {}),
+        "search that finds no table": ("ListTables", {"search": "nothing"}),
+        "catalogs": ("ListCatalogs", {}),
+    }
+    for name, (method, request) in calls.items():
+        times = []
+        for _ in range(3):
+            start = time.perf_counter()
+            answer = fetch(f"http://{node.http_address}/api/{method}", json.dumps(request), {"Content-Type": "application/json"})
+            times.append((time.perf_counter() - start) * 1000)
+            assert answer.status == 200, answer.text
+        yield Row(f"The dashboard's {name}", f"{statistics.median(times):.0f} ms")
+
+
 def wait_for_statistics(database: Database) -> None:
     """A connection hands in the last of its counts when it closes."""
     others = """SELECT 1 FROM pg_stat_activity
@@ -144,3 +162,4 @@ def run(bench: Bench, folder: Path) -> Iterator[Row]:
             yield Row(f"Among {tables:,} tables, {history:,} history rows, {blocked:,} blocked jobs", str(crowded))
             yield at_least("Crowded / alone", crowded.rate / plain.rate, 0.8)
             yield from rows
+            yield from dashboard(fleet.coordinator())

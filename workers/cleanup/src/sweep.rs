@@ -1,5 +1,6 @@
 //! `clean-orphan-files`.
 
+use bytesize::ByteSize;
 use icesweep_settings::names;
 
 use crate::delete::Deleter;
@@ -59,12 +60,12 @@ fn brake(job: &Job, guarded: &Guarded, orphans: &Orphans) -> Result<Option<Error
         && (is_unusual(planned.files, scanned.files) || is_unusual(planned.bytes, scanned.bytes));
     Ok(trips.then(|| {
         Error::Refused(format!(
-            "the brake stopped a sweep of {} of {} files ({} of {} bytes), more than {}={percent}; review it with \
+            "the brake stopped a sweep of {} of {} files ({} of {}), more than {}={percent}; review it with \
              `icesweep process files {id}`, then run `icesweep process apply {id}`",
             planned.files,
             scanned.files,
-            planned.bytes,
-            scanned.bytes,
+            ByteSize(planned.bytes),
+            ByteSize(scanned.bytes),
             names::BRAKE_PERCENT.name,
             id = job.process_id
         ))

@@ -41,6 +41,11 @@ pub async fn follow(
     format: Format,
 ) -> Result<()> {
     if waits {
+        client.on_detach(format!(
+            "all {} processes go on: list them with `icesweep process list --status pending,running`, or stop the \
+             deleting with `icesweep cluster pause`",
+            batch.processes.len()
+        ));
         for process in &mut batch.processes {
             *process = watch::until_finished(client, process.process_id).await?;
         }

@@ -29,7 +29,7 @@ pub async fn run(client: &Client, command: PolicyCommand, format: Format) -> Res
 }
 
 async fn show(client: &Client, target: &str, format: Format) -> Result<()> {
-    let request = GetEffectiveSettingsRequest { target: input::target(target) };
+    let request = GetEffectiveSettingsRequest { target: input::target(target), fresh: false };
     let effective = client.call(async |api| api.catalogs().get_effective_settings(request.clone()).await).await?;
     let mut grid = Grid::with_heading(&["SETTING", "VALUE", "SOURCE"]);
     effective.settings.iter().cloned().for_each(|setting| grid.push([setting.name, setting.value, setting.source]));

@@ -16,7 +16,10 @@ const OUTAGE_PATIENCE: Duration = Duration::from_secs(120);
 pub async fn until_finished(client: &Client, process_id: i64) -> Result<Process> {
     let mut client = client.clone();
     let mut progress = Progress::new();
-    client.note_awaited(process_id);
+    client.on_detach(format!(
+        "the process goes on: follow it with `icesweep process watch {process_id}`, or stop it with \
+         `icesweep process cancel {process_id}`"
+    ));
     loop {
         let mut changes =
             client.call(async |api| api.processes().watch_process(WatchProcessRequest { process_id }).await).await?;

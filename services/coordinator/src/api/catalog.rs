@@ -10,6 +10,7 @@ use super::paging::{self, PageSize};
 use super::table_name::as_path;
 use super::{Api, Reply, checked_settings, given};
 use crate::error::{Error, Result};
+use crate::gate::{Caller, Rank};
 use crate::store::PATH_CATALOG;
 
 const MAX_NAME_CHARS: usize = 64;
@@ -99,6 +100,11 @@ impl CatalogService for Api {
 
     async fn explain_table(&self, request: Request<ExplainTableRequest>) -> Reply<ExplainTableResponse> {
         let settings = checked_settings(&request.get_ref().settings)?;
+        // Rate limits are shared with the worker's other jobs.
+        if let Some(name) = settings.keys().find(|name| name.starts_with("storage.") || name.starts_with("discovery."))
+        {
+            Caller::current()?.needs(Rank::Operator, &format!("setting {name}"))?;
+        }
         let table = self.resolve_table(&request.get_ref().table).await?;
         let is_hypothetical = !settings.is_empty();
         match self.run_errand(Errand::Explain, table.address(), settings).await?.result {
@@ -125,7 +131,7 @@ impl CatalogService for Api {
     }
 
     async fn get_effective_settings(&self, request: Request<GetEffectiveSettingsRequest>) -> Reply<EffectiveSettings> {
-        Ok(Response::new(self.effective(&request.get_ref().target).await?))
+        Ok(Response::new(self.effective(request.get_ref()).await?))
     }
 }
 

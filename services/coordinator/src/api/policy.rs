@@ -2,7 +2,8 @@
 
 use icesweep_proto::v1::effective_settings::Setting;
 use icesweep_proto::v1::{
-    EffectiveSettings, ListPoliciesRequest, ListPoliciesResponse, Policy, SetPolicyRequest, UnsetPolicyRequest,
+    EffectiveSettings, GetEffectiveSettingsRequest, ListPoliciesRequest, ListPoliciesResponse, Policy,
+    SetPolicyRequest, UnsetPolicyRequest,
 };
 use icesweep_settings::{Effective, Properties, Settings, check_name, check_policy, quote};
 
@@ -96,8 +97,12 @@ impl Api {
         Ok(ListPoliciesResponse { policies: rows.into_iter().map(|(_, policy)| policy).collect(), next_page_token })
     }
 
-    pub(super) async fn effective(&self, text: &str) -> Result<EffectiveSettings> {
-        let (target, settings) = self.in_force(&self.subject(text).await?, &Properties::new()).await?;
+    pub(super) async fn effective(&self, request: &GetEffectiveSettingsRequest) -> Result<EffectiveSettings> {
+        let subject = match self.subject(&request.target).await? {
+            Subject::One(table) if request.fresh => Subject::One(Box::new(self.look_again(&table).await?)),
+            subject => subject,
+        };
+        let (target, settings) = self.in_force(&subject, &Properties::new()).await?;
         let describe = |Effective { name, value, source }| Setting { name: name.to_owned(), value, source };
         Ok(EffectiveSettings { target, settings: settings.effective().into_iter().map(describe).collect() })
     }

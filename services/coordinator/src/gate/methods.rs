@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use icesweep_settings::duration::{HOUR, MINUTE};
 
-use self::Class::{Long, Quick, Urgent, Work};
+use self::Class::{Long, Probe, Quick, Urgent, Work};
 use super::caller::Rank::{self, Admin, Operator, Viewer, Worker};
 
 #[derive(Clone, Copy)]
@@ -20,18 +20,19 @@ pub(super) enum Class {
     Quick,
     /// It may wait for a worker to read a whole catalog or table.
     Long,
-    /// It stops deleting, or keeps the coordinator in service.
+    /// It stops deleting.
     Urgent,
+    Probe,
     Work,
 }
 
 impl Class {
-    pub(super) const ALL: [Class; 4] = [Quick, Long, Urgent, Work];
+    pub(super) const ALL: [Class; 5] = [Quick, Long, Urgent, Probe, Work];
 
     /// How many calls are served at once, and each one's deadline.
     pub(super) fn limits(self) -> (usize, Duration) {
         match self {
-            Quick | Urgent => (128, 2 * MINUTE),
+            Quick | Urgent | Probe => (128, 2 * MINUTE),
             Long => (64, 6 * HOUR),
             // Each idle worker holds two calls open.
             Work => (20_000, 5 * MINUTE),
@@ -79,8 +80,8 @@ pub(super) static METHODS: &[(&str, Needs, Class)] = &[
     ("/icesweep.v1.WorkerService/Complete", Needs::Role(Worker), Work),
     ("/icesweep.v1.WorkerService/BatchComplete", Needs::Role(Worker), Work),
     ("/icesweep.v1.WorkerService/Leave", Needs::Role(Worker), Work),
-    ("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", Needs::AnyRole, Urgent),
-    ("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", Needs::AnyRole, Urgent),
-    ("/grpc.health.v1.Health/Check", Needs::Nothing, Urgent),
-    ("/grpc.health.v1.Health/Watch", Needs::Nothing, Urgent),
+    ("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", Needs::AnyRole, Probe),
+    ("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", Needs::AnyRole, Probe),
+    ("/grpc.health.v1.Health/Check", Needs::Nothing, Probe),
+    ("/grpc.health.v1.Health/Watch", Needs::Nothing, Probe),
 ];

@@ -36,7 +36,7 @@ pub(crate) struct Gate {
     tokens: Option<Arc<Tokens>>,
     needs_certificate: bool,
     /// The API, behind the limits of each [`Class`].
-    limited: Arc<[BoxCloneSyncService<Request, Response, BoxError>; 4]>,
+    limited: Arc<[BoxCloneSyncService<Request, Response, BoxError>; Class::ALL.len()]>,
 }
 
 impl Gate {

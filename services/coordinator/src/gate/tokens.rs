@@ -41,7 +41,9 @@ impl Tokens {
         let mut entries = Vec::new();
         parse("ICESWEEP_TOKENS", &self.given, &mut entries)?;
         if let Some(file) = &self.file {
+            let given = entries.len();
             parse(&file.display().to_string(), &read_text(file)?, &mut entries)?;
+            ensure!(entries.len() > given, "{}: no token is given; expected lines of ROLE NAME TOKEN", file.display());
         }
         ensure!(!entries.is_empty(), "no token is given; expected lines of ROLE NAME TOKEN");
         *self.entries.write().unwrap_or_else(PoisonError::into_inner) = entries;
@@ -76,7 +78,8 @@ fn parse(source: &str, text: &str, entries: &mut Vec<Entry>) -> anyhow::Result<(
 
 /// Any word may be a misplaced token, so no error quotes one.
 fn parse_line(line: &str, earlier: &[Entry]) -> anyhow::Result<Entry> {
-    let [role, name, token] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+    let [role, name, token] = line.split_whitespace().take_while(|word| !word.starts_with('#')).collect::<Vec<_>>()[..]
+    else {
         bail!("expected ROLE NAME TOKEN")
     };
     let rank = Rank::OF_TOKENS.into_iter().find(|rank| rank.name().eq_ignore_ascii_case(role));

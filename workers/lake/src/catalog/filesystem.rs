@@ -36,7 +36,9 @@ impl FilesystemCatalog {
     async fn folder_of(&self, name: &TableName) -> Result<Place> {
         let no_such_table = || Error::NoSuchTable(format!("there is no table {name}"));
         let Some(warehouse) = &self.warehouse else { return Place::parse(&name.table).ok_or_else(no_such_table) };
-        if name.to_string().contains('/') || matches!(name.table.as_str(), "" | "." | "..") {
+        // `a..b` must not be a second name for `a.b`, with other policies.
+        let has_gap = !name.namespace.is_empty() && name.namespace.split('.').any(str::is_empty);
+        if has_gap || name.to_string().contains('/') || matches!(name.table.as_str(), "" | "." | "..") {
             return Err(no_such_table());
         }
         // A dot may part two levels or belong to a folder's name, so take the shortest run of parts that exists.
