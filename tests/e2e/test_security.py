@@ -142,7 +142,9 @@ def test_tokens_rotate_under_a_running_job(tmp_path, tokens, lake):
             node.wait_for_log("tokens:1: expected ROLE NAME TOKEN")
             old("process", "list")
 
-            lines = "\ufeff# new\r\n ADMIN  ada\tnew-admin-0123456789 # until May\r\n\r\nworker pods new-worker-0123456789"
+            lines = (
+                "\ufeff# new\r\n ADMIN  ada\tnew-admin-0123456789 # until May\r\n\r\nworker pods new-worker-0123456789"
+            )
             tokens.write_text(lines)
             hand.wait_for_log("does not know that token")
             old("process", "list", status=1)

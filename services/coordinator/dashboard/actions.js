@@ -110,7 +110,9 @@ export function runControls(table) {
   const dryRun = button("Dry run", () => {
     const action = choice.value;
     const text = `This lists what ${action} would do to ${table}, and saves that as a plan. It deletes nothing.`;
-    confirm(`Plan ${action}?`, el("p", {}, text), "Make a plan", (requestId) => call("SubmitProcess", { table, action, dryRun: true, requestId }));
+    confirm(`Plan ${action}?`, el("p", {}, text), "Make a plan", (requestId) =>
+      call("SubmitProcess", { table, action, dryRun: true, requestId }),
+    );
   });
   const run = button("Run", async () => {
     const action = choice.value;

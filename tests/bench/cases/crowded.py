@@ -98,7 +98,9 @@ def dashboard(node: Listening) -> Iterator[Row]:
         times = []
         for _ in range(3):
             start = time.perf_counter()
-            answer = fetch(f"http://{node.http_address}/api/{method}", json.dumps(request), {"Content-Type": "application/json"})
+            answer = fetch(
+                f"http://{node.http_address}/api/{method}", json.dumps(request), {"Content-Type": "application/json"}
+            )
             times.append((time.perf_counter() - start) * 1000)
             assert answer.status == 200, answer.text
         yield Row(f"The dashboard's {name}", f"{statistics.median(times):.0f} ms")

@@ -81,8 +81,9 @@ impl Locator {
                 return Ok(known.join(name));
             }
             let place = self.locate(path)?;
-            if folders.len() < MOST_FOLDERS && !place.is_odd() {
-                folders.insert(folder.to_owned(), place.parent());
+            let parent = place.parent();
+            if folders.len() < MOST_FOLDERS && !place.is_odd() && parent.join(name) == place {
+                folders.insert(folder.to_owned(), parent);
             }
             Ok(place)
         }

@@ -129,7 +129,7 @@ async fn no_history_loses_a_live_file_or_keeps_garbage() {
         }
 
         let commits_left = Arc::new(AtomicUsize::new(COMMITS_DURING_CLEANUP));
-        let mut actions = Action::CLEANUPS;
+        let mut actions = [Action::ExpireSnapshots, Action::CleanOrphanFiles];
         actions.rotate_left(seed as usize % 2);
         for action in actions {
             let first_target = world.writer.lock().await.random.random_range(0..4);
