@@ -6,7 +6,10 @@ import sqlite3
 import uuid
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+
+from pyiceberg.exceptions import CommitFailedException
 
 from harness.chaos.database import ProcessDatabase
 from harness.chaos.proxy import Proxy
@@ -99,8 +102,16 @@ class Cluster:
 
     def stop_schedules(self) -> None:
         for name in BUSY_TABLES:
-            self.lake.catalog.load_table(f"db.{name}").transaction().remove_properties(*SCHEDULES).commit_transaction()
+            wait_for(f"a commit to {name}", partial(self._unschedule, name))
         self.cli("catalog", "sync")
+
+    def _unschedule(self, name: str) -> bool:
+        """False if an expiry committed first."""
+        try:
+            self.lake.catalog.load_table(f"db.{name}").transaction().remove_properties(*SCHEDULES).commit_transaction()
+        except CommitFailedException:
+            return False
+        return True
 
     def submit(self, action: str, table: str, through: Cli | None = None) -> int:
         """Repeats one request until it is answered, as a careful client would."""
