@@ -115,7 +115,7 @@ impl Coordinator {
     pub async fn open_private_door(&mut self) -> anyhow::Result<PrivateDoor> {
         let port = probes::bind((Ipv4Addr::LOCALHOST, 0).into()).await?;
         let door = PrivateDoor { address: port.local_addr()?, key: format!("{:032x}", rand::random::<u128>()) };
-        let user: String = std::env::var("USER").unwrap_or_default().chars().take(64).collect();
+        let user: String = std::env::var("USER").as_deref().unwrap_or("unknown").chars().take(64).collect();
         let gate = self.gate.with_key(&door.key, format!("local:{user}"));
         self.listeners.spawn(listener::serve(port, Protocol::Grpc, None, gate, self.context.stopping.clone()));
         Ok(door)

@@ -148,6 +148,14 @@ pub(super) async fn prepare(transaction: DatabaseTransaction, buckets: Option<u3
 }
 
 async fn migrate(transaction: &DatabaseTransaction, wanted: Option<u32>) -> anyhow::Result<u32> {
+    let known = Migrator::migrations();
+    let applied = Migrator::get_migration_models(transaction).await.context("could not migrate the database")?;
+    if let Some(newer) = applied.iter().find(|row| known.iter().all(|migration| migration.name() != row.version)) {
+        bail!(
+            "a newer icesweep has migrated this database (to {}); run that release, or restore a backup",
+            icesweep_settings::quote(&newer.version)
+        );
+    }
     Migrator::up(transaction, None).await.context("could not migrate the database")?;
     match (u32::try_from(bucket::Entity::find().count(transaction).await?)?, wanted) {
         (0, _) => {

@@ -8,6 +8,7 @@ use crate::error::Error;
 
 on_every_database!(
     coordinators_may_start_at_once_on_an_empty_database,
+    a_database_that_a_newer_release_migrated_is_refused,
     a_bucket_has_one_owner_and_an_old_epoch_is_fenced,
     many_threads_and_coordinators_never_make_one_id_twice,
     id_ranges_never_overlap_whatever_the_clocks_say,
@@ -20,6 +21,15 @@ async fn coordinators_may_start_at_once_on_an_empty_database(bench: &Bench) {
     }
     let error = Store::open(&url, Some(9), TIMINGS).await.err().unwrap();
     assert_eq!(error.to_string(), "this database was set up with 8 buckets, not 9; leave --buckets out");
+}
+
+async fn a_database_that_a_newer_release_migrated_is_refused(bench: &Bench) {
+    let url = empty_database(bench.server.as_deref(), &bench.folder).await;
+    let store = Store::open(&url, None, TIMINGS).await.unwrap();
+    let migrated = "INSERT INTO seaql_migrations (version, applied_at) VALUES ('m9999_later', 1)";
+    sea_orm::ConnectionTrait::execute_unprepared(&store.database, migrated).await.unwrap();
+    let error = Store::open(&url, None, TIMINGS).await.err().unwrap().to_string();
+    assert!(error.starts_with("a newer icesweep has migrated this database (to \"m9999_later\")"), "{error}");
 }
 
 async fn a_bucket_has_one_owner_and_an_old_epoch_is_fenced(bench: &Bench) {
