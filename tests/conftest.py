@@ -4,19 +4,16 @@ import pytest
 
 from harness.http_proxy import HttpProxy
 from harness.minio import Minio
-from harness.product import Cli
+from harness.product import Cli, hide_cloud_credentials
+from harness.rest_java import IcebergJvm
 from harness.s3_lake import S3Lake
 from harness.servers import MariaDb, Postgres, Redis
+from harness.spark import Spark
 from harness.tables import Lake
 
 
 def pytest_configure():
-    """No client, ours or another's, may find this machine's cloud credentials or ask a metadata service for some."""
-    for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
-        del os.environ[name]
-    os.environ.update(
-        AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull
-    )
+    hide_cloud_credentials()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -60,6 +57,18 @@ def minio():
 @pytest.fixture
 def bucket(minio):
     return minio.new_bucket()
+
+
+@pytest.fixture(scope="module")
+def jvm():
+    with IcebergJvm() as jvm:
+        yield jvm
+
+
+@pytest.fixture
+def spark(tmp_path):
+    with Spark.hadoop(tmp_path / "warehouse") as session:
+        yield session
 
 
 @pytest.fixture

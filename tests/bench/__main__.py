@@ -14,7 +14,7 @@ from pathlib import Path
 
 from bench.options import PEERS, SIZES, Bench
 from bench.report import MISSED, Row, markdown
-from harness.product import Cli
+from harness.product import Cli, hide_cloud_credentials
 
 CASES = ["sweep", "live-set", "cached", "expiry", "s3-sweep", "memory", "dispatch", "crowded", "latency", "idle"]
 
@@ -39,14 +39,6 @@ def parse() -> tuple[list[str], Bench]:
         parser.error("--scale and --patience must be above 0")
     bench = Bench(arguments.scale, frozenset(without), arguments.patience, arguments.fsync, arguments.cache.resolve())
     return arguments.cases or CASES, bench
-
-
-def hide_cloud_credentials() -> None:
-    for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
-        del os.environ[name]
-    os.environ.update(
-        AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull
-    )
 
 
 def run_case(name: str, bench: Bench) -> int:

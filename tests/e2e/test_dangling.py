@@ -5,15 +5,9 @@ import pytest
 from harness.drops import DANGLING, dropped_by, live, snapshot_of
 from harness.effects import untouched
 from harness.java_writer import COLUMNS, JavaWriter, key_of, path_of
-from harness.spark import MERGE_ON_READ, Spark
+from harness.spark import MERGE_ON_READ
 from harness.tamper import overwrite, read_metadata
 from harness.tidy import assert_tidy, expire, sweep
-
-
-@pytest.fixture
-def spark(tmp_path):
-    with Spark.hadoop(tmp_path / "warehouse") as session:
-        yield session
 
 
 @pytest.fixture

@@ -4,14 +4,7 @@ import pytest
 
 from harness.drops import EXPIRE_DATA, dropped_by
 from harness.java_writer import A_YEAR_BY_FILE, COLUMNS, OLD_DAY, JavaWriter, key_of
-from harness.spark import Spark
 from harness.tidy import assert_tidy, expire, sweep
-
-
-@pytest.fixture
-def spark(tmp_path):
-    with Spark.hadoop(tmp_path / "warehouse") as session:
-        yield session
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 
 from harness.effects import error_line, untouched
 from harness.http_proxy import Response, reset
-from harness.rest_java import IcebergJvm, is_load, json_response, rest_error
+from harness.rest_java import is_load, json_response, rest_error
 from harness.served_lake import table_names
 from harness.tables import EXPIRE_ALL, SCHEMA, backdate, local, read_snapshots
 from harness.tamper import read_metadata
@@ -15,12 +15,6 @@ from harness.tidy import expire
 
 SWEEP = "clean-orphan-files"
 SCHEDULED = {"table-expire.enabled": "true", "expire-snapshots.interval": "3650d"}
-
-
-@pytest.fixture(scope="module")
-def jvm():
-    with IcebergJvm() as jvm:
-        yield jvm
 
 
 @pytest.fixture

@@ -7,19 +7,13 @@ import pytest
 from harness.effects import error_line, untouched
 from harness.http_proxy import Hold, Reset, Response, first, reset
 from harness.product import serve
-from harness.rest_java import IcebergJvm, is_commit, json_response, rest_error
+from harness.rest_java import is_commit, json_response, rest_error
 from harness.served_lake import table_names
 from harness.tables import EXPIRE_ALL, files_below, local, read_snapshots, rows
 from harness.tidy import assert_tidy, expire, sweep
 
 EXPIRE = ("run", "expire-snapshots", "lake.db.t", "--set=snapshot.keep.duration=0")
 NEWEST_ROWS = list(range(10, 20))
-
-
-@pytest.fixture(scope="module")
-def jvm():
-    with IcebergJvm() as jvm:
-        yield jvm
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 
 from harness.effects import error_line, untouched
 from harness.http_proxy import HttpProxy, Response
-from harness.rest_java import IcebergJvm, is_commit, json_response, rest_error
+from harness.rest_java import is_commit, json_response, rest_error
 from harness.served_lake import table_names
 from harness.servers import HOST, free_port
 from harness.sigv4 import is_signed
@@ -19,12 +19,6 @@ from harness.tidy import assert_tidy, expire
 SECRET = "hunter2:+&="
 CREDENTIAL = {"credential": f"sweeper:{SECRET}"}
 SIGV4 = {"rest.signing-region": "eu-west-1", "rest.access-key-id": "sweeper", "rest.secret-access-key": SECRET}
-
-
-@pytest.fixture(scope="module")
-def jvm():
-    with IcebergJvm() as jvm:
-        yield jvm
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 from harness.drops import DANGLING, EXPIRE_DATA, dropped_by, manifest_rows, snapshot_of
 from harness.effects import error_line, untouched
 from harness.java_writer import A_YEAR_BY_FILE, COLUMNS, FUTURE_DAY, OLD_DAY, JavaWriter, key_of
-from harness.spark import MERGE_ON_READ, Spark
+from harness.spark import MERGE_ON_READ
 from harness.tables import local
 from harness.tamper import edit_metadata, inline_manifests, read_avro, read_metadata, rewrite_avro
 from harness.tidy import assert_tidy, expire, sweep
@@ -24,12 +24,6 @@ TYPES = {
     "timestamp": ("'1969-12-31 23:59:59'", "'2024-03-10 12:00:00'"),
     "timestamp_ntz": ("'1969-12-31 23:59:59'", "'2024-03-10 12:00:00'"),
 }
-
-
-@pytest.fixture
-def spark(tmp_path):
-    with Spark.hadoop(tmp_path / "warehouse") as session:
-        yield session
 
 
 @pytest.fixture

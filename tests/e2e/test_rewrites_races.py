@@ -19,7 +19,7 @@ from harness.drops import DANGLING, EXPIRE_DATA, MARKS, dropped_by, live, snapsh
 from harness.http_proxy import Hold, Reset, first
 from harness.java_writer import A_YEAR_BY_FILE, COLUMNS, OLD_DAY, JavaWriter, key_of
 from harness.product import serve
-from harness.rest_java import IcebergJvm, is_commit, rest_error
+from harness.rest_java import is_commit, rest_error
 from harness.spark import Spark
 from harness.tables import Gate, local
 from harness.tamper import read_metadata
@@ -28,12 +28,6 @@ from harness.tidy import assert_tidy, expire, sweep
 ROWS_AFTER = {DANGLING: [2, 4], EXPIRE_DATA: [4]}
 TOTAL = {DANGLING: "dangling-delete-files-cleaned", EXPIRE_DATA: "expired-data-files-cleaned"}
 both_actions = pytest.mark.parametrize("action", [DANGLING, EXPIRE_DATA])
-
-
-@pytest.fixture(scope="module")
-def jvm():
-    with IcebergJvm() as jvm:
-        yield jvm
 
 
 @pytest.fixture

@@ -15,12 +15,6 @@ LONG = 2**40
 
 
 @pytest.fixture
-def spark(tmp_path):
-    with Spark.hadoop(tmp_path / "warehouse") as session:
-        yield session
-
-
-@pytest.fixture
 def folder(tmp_path):
     return tmp_path / "warehouse/db/t"
 

@@ -24,6 +24,15 @@ def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith("ICESWEEP_")} | dict(extra or {})
 
 
+def hide_cloud_credentials() -> None:
+    """No client, ours or another's, may find this machine's cloud credentials or ask a metadata service for some."""
+    for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
+        del os.environ[name]
+    os.environ.update(
+        AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull
+    )
+
+
 class Cli:
     """`icesweep` with its global flags: Cli("--data-dir", path) or Cli("--coordinator", url)."""
 
