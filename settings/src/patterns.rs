@@ -22,6 +22,11 @@ impl Patterns {
         set.build().map(Patterns).map_err(expected)
     }
 
+    /// False for a plain name.
+    pub fn has_wildcard(text: &str) -> bool {
+        text.contains(['*', '?', '[', '{'])
+    }
+
     pub fn matches(&self, name: &str) -> bool {
         self.0.is_match(name)
     }

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use icesweep_proto::time::timestamp;
 use icesweep_proto::v1::process::Status;
 use icesweep_proto::v1::*;
-use icesweep_settings::{duration, quote};
+use icesweep_settings::{Patterns, duration, quote};
 
 use super::{FULL_PAGE, batch, files, process_view, watch};
 use crate::args::{FollowUp, ProcessCommand, ProcessList, Run, Submission};
@@ -23,7 +23,7 @@ pub async fn submit(client: &Client, run: Run, format: Format) -> Result<()> {
     };
     let is_path = request.table.contains('/');
     let is_batch =
-        request.action.trim().eq_ignore_ascii_case("all") || (!is_path && request.table.contains(['*', '?', '[', '{']));
+        request.action.trim().eq_ignore_ascii_case("all") || (!is_path && Patterns::has_wildcard(&request.table));
     if !is_batch {
         match client.call(async |api| api.processes().submit_process(request.clone()).await).await {
             // It may be a namespace.

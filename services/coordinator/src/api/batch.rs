@@ -63,8 +63,7 @@ impl Api {
 
     /// At least as many as the page's limit, unless there are no more.
     async fn select(&self, text: &str, after_id: i64, page: PageSize, must_refresh: bool) -> Result<Vec<KnownTable>> {
-        let pattern =
-            text.split_once('.').filter(|(_, rest)| as_path(text).is_none() && rest.contains(['*', '?', '[', '{']));
+        let pattern = text.split_once('.').filter(|(_, rest)| as_path(text).is_none() && Patterns::has_wildcard(rest));
         let Some((catalog, pattern)) = pattern else {
             return match self.table_or_namespace(text).await? {
                 Subject::One(table) if must_refresh => Ok(vec![self.look_again(&table).await?]),

@@ -142,9 +142,7 @@ impl Store {
             match briefing.job_for(row) {
                 Err(reason) => tx.advance(row, Next::Finish(Status::Failed), &reason).await?,
                 Ok(_) if closed.contains(&row.process_id) => {
-                    let mut summary = Summary::of(row);
-                    summary.add_notes(&Properties::from([("skipped".to_owned(), "its window had closed".to_owned())]));
-                    tx.update_process(row.process_id, [(process::Column::Summary, Expr::val(summary.into_json()))]);
+                    tx.add_notes(row, &Properties::from([("skipped".to_owned(), "its window had closed".to_owned())]));
                     tx.advance(row, Next::Finish(Status::Success), "").await?;
                     tx.pending
                         .endings

@@ -9,7 +9,6 @@ use sea_orm::sea_query::{Expr, ExprTrait};
 use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect};
 
 use super::entity::{attempt, errand, lock, process};
-use super::summary::Summary;
 use super::table_tx::{Next, TablesTx, has_status};
 use super::{Scope, Store, overview, pauses, tables};
 use crate::error::{Error, Result};
@@ -110,9 +109,7 @@ fn next_after(request: &CompleteRequest) -> Result<Next> {
 
 async fn conclude(tx: &mut TablesTx, row: &process::Model, request: &CompleteRequest) -> Result<()> {
     if !request.summary.is_empty() {
-        let mut summary = Summary::of(row);
-        summary.add_notes(&request.summary);
-        tx.update_process(row.process_id, [(process::Column::Summary, Expr::val(summary.into_json()))]);
+        tx.add_notes(row, &request.summary);
     }
     overview::note_plan(&tx.db, row, &request.summary, tx.now).await?;
     let failure = if request.outcome() == Outcome::Failed { request.message.as_str() } else { "" };

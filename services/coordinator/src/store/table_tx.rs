@@ -9,6 +9,7 @@ use icesweep_proto::fit_message;
 use icesweep_proto::v1::attempt::Outcome;
 use icesweep_proto::v1::process::Status;
 use icesweep_runtime::jitter;
+use icesweep_settings::Properties;
 use icesweep_settings::duration::millis;
 use sea_orm::sea_query::{Expr, ExprTrait};
 use sea_orm::{
@@ -20,6 +21,7 @@ use super::entity::{identifier, lock, process};
 use super::lanes::{Queue, catalog_of};
 use super::pending::Pending;
 use super::schedules::Ending;
+use super::summary::Summary;
 use super::telemetry::Step;
 use super::{Authority, MAX_RETRIES, Store, clock, upsert};
 use crate::error::{Error, Result};
@@ -177,6 +179,12 @@ impl<Lock> Tx<Lock> {
         values: impl IntoIterator<Item = (process::Column, Expr)>,
     ) {
         values.into_iter().for_each(|(column, value)| self.pending.set(process_id, column, value));
+    }
+
+    pub(super) fn add_notes(&mut self, row: &process::Model, notes: &Properties) {
+        let mut summary = Summary::of(row);
+        summary.add_notes(notes);
+        self.update_process(row.process_id, [(process::Column::Summary, Expr::val(summary.into_json()))]);
     }
 
     /// Moves on a process that no attempt holds. `failure` is empty unless something went wrong.

@@ -98,7 +98,7 @@ impl Table {
         let contents = self.storage.read(&manifest.place).await?;
         let locator = self.locator.clone();
         blocking(move || {
-            let (mut entries, mut deleted) = (Vec::new(), 0);
+            let (mut entries, mut deleted, mut locate) = (Vec::new(), 0, locator.for_many());
             avro::read(&contents, |row: Row| {
                 if !is_live(row.status)? {
                     deleted += 1;
@@ -111,7 +111,7 @@ impl Table {
                 let nulls = if let Some(Datum::Number(count)) = nulls { Some(count) } else { None };
                 let sequence = row.sequence.or(inherited_sequence(row.status, manifest.sequence));
                 entries.push(FileEntry {
-                    place: locator.locate(&row.path.ok_or(NO_PATH)?).map_err(|error| error.to_string())?,
+                    place: locate(&row.path.ok_or(NO_PATH)?).map_err(|error| error.to_string())?,
                     size: row.vector_size.filter(|_| row.offset.is_some()).unwrap_or(row.size).try_into().unwrap_or(0),
                     content,
                     rows: row.rows,
