@@ -1,8 +1,8 @@
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
 use icesweep_settings::quote;
+use indexmap::IndexMap;
 
 use crate::metadata::{self, Metadata};
 use crate::place::{RealFolders, Spelling};
@@ -70,15 +70,18 @@ impl Locator {
     /// [`Self::locate`] for the paths of one manifest, which share few folders.
     pub(crate) fn for_many(&self) -> impl FnMut(&str) -> Result<Place> {
         const MOST_FOLDERS: usize = 10_000;
-        let mut folders: HashMap<String, Place> = HashMap::new();
+        let mut folders: IndexMap<String, Place> = IndexMap::new();
+        let mut latest = 0;
         move |path| {
             // Where two slashes end the folder, the name may be a host's.
             let parts = path
                 .rsplit_once('/')
                 .filter(|(folder, name)| !folder.ends_with('/') && !matches!(*name, "" | "." | ".."));
             let Some((folder, name)) = parts else { return self.locate(path) };
-            if let Some(known) = folders.get(folder) {
-                return Ok(known.join(name));
+            let is_latest = folders.get_index(latest).is_some_and(|(known, _)| known == folder);
+            if let Some(index) = is_latest.then_some(latest).or_else(|| folders.get_index_of(folder)) {
+                latest = index;
+                return Ok(folders[index].join(name));
             }
             let place = self.locate(path)?;
             let parent = place.parent();

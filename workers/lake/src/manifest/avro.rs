@@ -2,9 +2,11 @@
 //!
 //! Fields are found by Iceberg field id in the file's own schema, because writers disagree on names and order.
 
-use std::cell::Cell;
+use std::any::TypeId;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::io::BufRead;
+use std::rc::Rc;
 
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_avro_fast::Schema;
@@ -15,6 +17,7 @@ use serde_json::Value;
 use super::container::Container;
 use super::datum::{AnyValue, Datum, MAX_VALUES};
 use super::schema::{self, OWN_NAME, fields_of};
+use super::skip::Shape;
 use crate::metadata::FIRST_PARTITION_FIELD_ID;
 
 /// A field to read. Its name counts only in a schema that has no ids.
@@ -36,7 +39,7 @@ pub(super) enum How {
 }
 
 /// Takes the wanted fields of one record. Nulls are not passed on.
-pub(super) trait Record: Default {
+pub(super) trait Record: Default + 'static {
     const WANTED: &'static [Wanted];
     fn number(&mut self, field_id: i64, value: i64);
     fn text(&mut self, field_id: i64, value: &str);
@@ -51,20 +54,58 @@ enum Step {
     Enter(Vec<Step>),
 }
 
+/// How to read the records of one schema. The library decodes each up to its last wanted field.
+struct Reader {
+    /// The schema's text, and the kind of [`Record`].
+    made_for: (String, TypeId),
+    head: Schema,
+    root: Step,
+    tail: Shape,
+}
+
+impl Reader {
+    /// A small file's schema costs more than its records, and a table's files mostly share one, so the last is kept.
+    fn of<R: Record>(text: &str) -> Result<Rc<Self>, String> {
+        thread_local!(static LAST: RefCell<Option<Rc<Reader>>> = const { RefCell::new(None) });
+        LAST.with_borrow_mut(|last| {
+            if let Some(known) =
+                last.as_ref().filter(|known| known.made_for.0 == text && known.made_for.1 == TypeId::of::<R>())
+            {
+                return Ok(known.clone());
+            }
+            let mut plain = schema::plain(&serde_json::from_str(text).map_err(|problem| problem.to_string())?)?;
+            let steps = plan(&plain, R::WANTED);
+            let tail = Shape::Record(cut_tail(&mut plain, &steps));
+            let made_for = (text.to_owned(), TypeId::of::<R>());
+            let reader = Reader { made_for, head: decoder_schema(&plain)?, root: Step::Enter(steps), tail };
+            Ok(last.insert(Rc::new(reader)).clone())
+        })
+    }
+}
+
+/// Takes the fields after the last wanted one out of a record's schema. An optional record stays whole.
+fn cut_tail(record: &mut Value, steps: &[Step]) -> Vec<Shape> {
+    let Some(fields) = record.get_mut("fields").and_then(Value::as_array_mut) else { return Vec::new() };
+    let kept = steps.iter().rposition(|step| !matches!(step, Step::Skip)).map_or(0, |last| last + 1);
+    let own: Vec<Shape> = fields.drain(kept..).map(|field| Shape::of(&field["type"])).collect();
+    match (fields.last_mut(), steps[..kept].last()) {
+        (Some(last), Some(Step::Enter(inner))) => cut_tail(&mut last["type"], inner).into_iter().chain(own).collect(),
+        _ => own,
+    }
+}
+
 pub(super) fn read<R: Record>(contents: &[u8], mut each: impl FnMut(R) -> Result<(), String>) -> Result<(), String> {
     let mut container = Container::open(contents)?;
-    let fields = schema::plain(&serde_json::from_str(container.schema).map_err(|problem| problem.to_string())?)?;
-    let schema = decoder_schema(&fields)?;
-    let root = Step::Enter(plan(&fields, R::WANTED));
+    let reader = Reader::of::<R>(container.schema)?;
     while let Some((count, block)) = container.next_block()? {
-        let mut state = decoder(&schema, &block);
+        let mut rest = &block[..];
         for _ in 0..count {
             let mut record = R::default();
-            let field = Field { step: &root, record: &mut record, room: &Cell::new(MAX_VALUES) };
-            field.deserialize(state.deserializer()).map_err(|problem| problem.to_string())?;
+            let field = Field { step: &reader.root, record: &mut record, room: &Cell::new(MAX_VALUES) };
+            rest = reader.tail.skip(decode(&reader.head, rest, field)?)?;
             each(record)?;
         }
-        if !state.into_reader().fill_buf().is_ok_and(<[u8]>::is_empty) {
+        if !rest.is_empty() {
             return Err(SURPLUS.to_owned());
         }
     }
@@ -75,9 +116,7 @@ pub(super) const SURPLUS: &str = "a block holds more than its count of records";
 
 /// Takes the first record off `block`, once every count and length in it has proved true.
 pub(super) fn take_record<'a>(schema: &Schema, block: &mut &'a [u8]) -> Result<&'a [u8], String> {
-    let mut state = decoder(schema, block);
-    AnyValue(&Cell::new(MAX_VALUES)).deserialize(state.deserializer()).map_err(|problem| problem.to_string())?;
-    let left = state.into_reader().fill_buf().map_or(0, <[u8]>::len);
+    let left = decode(schema, block, AnyValue(&Cell::new(MAX_VALUES)))?.len();
     let (record, rest) = block.split_at(block.len() - left);
     *block = rest;
     Ok(record)
@@ -87,10 +126,14 @@ pub(super) fn decoder_schema(plain: &Value) -> Result<Schema, String> {
     plain.to_string().parse::<Schema>().map_err(|problem| problem.to_string())
 }
 
-fn decoder<'s, 'a>(schema: &'s Schema, block: &'a [u8]) -> DeserializerState<'s, SliceRead<'a>> {
+/// Gives `seed` the value that `bytes` start with, and returns the rest.
+fn decode<'a>(schema: &Schema, bytes: &'a [u8], seed: impl DeserializeSeed<'a>) -> Result<&'a [u8], String> {
     let mut config = DeserializerConfig::new(schema);
-    config.max_seq_size = block.len();
-    DeserializerState::with_config(SliceRead::new(block), config)
+    config.max_seq_size = bytes.len();
+    let mut state = DeserializerState::with_config(SliceRead::new(bytes), config);
+    seed.deserialize(state.deserializer()).map_err(|problem| problem.to_string())?;
+    let left = state.into_reader().fill_buf().map_or(0, <[u8]>::len);
+    Ok(&bytes[bytes.len() - left..])
 }
 
 fn plan(schema: &Value, wanted: &[Wanted]) -> Vec<Step> {

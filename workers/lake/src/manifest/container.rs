@@ -4,8 +4,9 @@
 //! and it puts no bound on what a block unpacks to.
 
 use std::borrow::Cow;
-use std::io::{self, Read};
+use std::io::{self, ErrorKind, Read};
 
+use super::skip;
 use crate::storage::MAX_FILE_BYTES;
 
 const MAGIC: &[u8] = b"Obj\x01";
@@ -97,15 +98,9 @@ impl<'a> Container<'a> {
     }
 
     fn long(&mut self) -> Result<i64, String> {
-        let mut zigzag = 0;
-        for shift in (0..64).step_by(7) {
-            let byte = self.take(1)?[0];
-            zigzag |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
-            }
-        }
-        Err("a number is too long".to_owned())
+        let number;
+        (number, self.rest) = skip::long(self.rest)?;
+        Ok(number)
     }
 }
 
@@ -171,7 +166,7 @@ impl ContainerWriter {
 fn unpack<'a>(codec: &[u8], packed: &'a [u8], limit: usize) -> io::Result<Cow<'a, [u8]>> {
     match codec {
         b"null" => return Ok(Cow::Borrowed(packed)),
-        b"deflate" => read_bounded(flate2::bufread::DeflateDecoder::new(packed), limit),
+        b"deflate" => inflate(packed, limit),
         b"zstandard" => read_bounded(zstd::Decoder::with_buffer(packed)?, limit),
         b"bzip2" => read_bounded(bzip2::bufread::BzDecoder::new(packed), limit),
         b"xz" => {
@@ -193,8 +188,25 @@ fn read_bounded(decoder: impl Read, limit: usize) -> io::Result<Vec<u8>> {
     check_size(block.len(), limit).map(|()| block)
 }
 
+/// Straight into one buffer, which is faster than a reader's many small steps.
+fn inflate(packed: &[u8], limit: usize) -> io::Result<Vec<u8>> {
+    let (mut inflater, mut block) = (flate2::Decompress::new(false), Vec::new());
+    loop {
+        block.reserve_exact(block.len().max(4 * packed.len()).min(limit - block.len()) + 1);
+        let rest = &packed[inflater.total_in() as usize..];
+        let status = inflater.decompress_vec(rest, &mut block, flate2::FlushDecompress::None)?;
+        check_size(block.len(), limit)?;
+        if status == flate2::Status::StreamEnd {
+            return Ok(block);
+        }
+        if block.len() < block.capacity() {
+            return Err(ErrorKind::UnexpectedEof.into());
+        }
+    }
+}
+
 fn unpack_snappy(packed: &[u8], limit: usize) -> io::Result<Vec<u8>> {
-    let (packed, checksum) = packed.split_last_chunk::<4>().ok_or(io::ErrorKind::UnexpectedEof)?;
+    let (packed, checksum) = packed.split_last_chunk::<4>().ok_or(ErrorKind::UnexpectedEof)?;
     check_size(snap::raw::decompress_len(packed)?, limit)?;
     let block = snap::raw::Decoder::new().decompress_vec(packed)?;
     let is_intact = crc32fast::hash(&block) == u32::from_be_bytes(*checksum);

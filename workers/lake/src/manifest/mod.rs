@@ -11,6 +11,7 @@ mod entries;
 mod position_deletes;
 mod rewrite;
 mod schema;
+mod skip;
 mod summary;
 
 use std::sync::Arc;
@@ -79,6 +80,11 @@ impl ManifestRef {
         self.live_count.and_then(|count| count.try_into().ok()).unwrap_or(0)
     }
 
+    /// A corrupt list may record any count.
+    fn room_for_files(&self) -> usize {
+        self.live_count().min(100_000)
+    }
+
     /// Some sound tables record wrong lengths, so the length counts only where the counts are absent.
     fn check(&self, live: i64, deleted: i64, length: i64) -> Result<(), String> {
         match (self.live_count, self.length) {
@@ -137,7 +143,7 @@ impl Table {
         let place = self.locate(path)?;
         let contents = self.storage.read(&place).await?;
         let locator = self.locator.clone();
-        blocking(move || {
+        decoding(contents.len(), move || {
             let (mut manifests, mut locate) = (Vec::new(), locator.for_many());
             avro::read(&contents, |row: ListRow| {
                 let path = row.path.ok_or("an entry has no manifest path")?;
@@ -174,8 +180,8 @@ impl Table {
         let Some((stat, key)) = stat.and_then(|stat| Some((stat, Key::of(&manifest, stat)?))) else {
             return self.read_manifest(manifest).await;
         };
-        let (shelf, locator) = (cache.clone(), self.locator.clone());
-        match blocking(move || recall(&shelf.get(key)?, &locator)).await {
+        let (shelf, locator, expected) = (cache.clone(), self.locator.clone(), manifest.room_for_files());
+        match blocking(move || recall(&shelf.get(key)?, &locator, expected)).await {
             Some(live_files) => Ok(Manifest { place: manifest.place, size: stat.size, live_files }),
             None => self.decode_manifest(manifest, Some((cache.clone(), key))).await,
         }
@@ -188,8 +194,9 @@ impl Table {
     ) -> Result<Manifest> {
         let contents = self.storage.read(&manifest.place).await?;
         let locator = self.locator.clone();
-        blocking(move || {
-            let (mut live_files, mut paths, mut deleted) = (Vec::new(), Paths::default(), 0);
+        decoding(contents.len(), move || {
+            let (mut live_files, mut paths, mut deleted) =
+                (Vec::with_capacity(manifest.room_for_files()), Paths::default(), 0);
             let mut locate = locator.for_many();
             avro::read(&contents, |row: EntryRow| {
                 if !is_live(row.status)? {
@@ -215,8 +222,14 @@ impl Table {
     }
 }
 
-fn recall(paths: &Paths, locator: &Locator) -> Option<Vec<ContentFile>> {
-    let (mut files, mut locate) = (Vec::new(), locator.for_many());
+/// A small file takes less time to decode than to hand to another thread.
+async fn decoding<T: Send + 'static>(size: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
+    const SMALL: usize = 16 << 10;
+    if size <= SMALL { work() } else { blocking(work).await }
+}
+
+fn recall(paths: &Paths, locator: &Locator, expected: usize) -> Option<Vec<ContentFile>> {
+    let (mut files, mut locate) = (Vec::with_capacity(expected), locator.for_many());
     paths.try_for_each(|content, size, path| {
         files.push(ContentFile { place: locate(path).ok()?, size, content: content_of(content).ok()? });
         Some(())
