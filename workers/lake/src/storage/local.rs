@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
-use rustix::fs::{AtFlags, Mode, OFlags, unlinkat};
+use rustix::fs::{AtFlags, Dir, Mode, OFlags, unlinkat};
 
 use super::walk::{self, is_absent, stat_of};
 use super::{Child, FileStat, Found, MAX_FILE_BYTES, Skip, Storage, Transfer, too_large};
@@ -185,19 +185,34 @@ fn unless_gone(removal: io::Result<()>) -> io::Result<()> {
 
 /// Keeps each folder open while it works there, which spares the system from walking the whole path each time.
 fn delete_each(files: &[Place]) -> Vec<Result<()>> {
-    let mut open: Option<(&str, Option<File>)> = None;
+    fn folder_of(file: &Place) -> &str {
+        file.as_str().rsplit_once('/').unwrap_or_default().0
+    }
     let mut results = Vec::with_capacity(files.len());
-    for file in files {
-        let (folder, name) = file.as_str().rsplit_once('/').unwrap_or_default();
-        open.take_if(|(known, _)| *known != folder);
-        results.push(on("delete", file, |path| match &open.get_or_insert_with(|| (folder, open_folder(folder))).1 {
-            Some(folder) => [name, &format!(".{name}.crc")]
-                .into_iter()
-                .try_for_each(|name| unless_gone(unlinkat(folder, name, AtFlags::empty()).map_err(io::Error::from))),
-            None => remove(path).and_then(|()| remove(&checksum_of(path))),
+    for siblings in files.chunk_by(|one, next| folder_of(one) == folder_of(next)) {
+        let folder = siblings[0].local_path().and_then(|_| open_folder(folder_of(&siblings[0])));
+        let has_checksums = folder.as_ref().is_none_or(|folder| may_hold_checksums(folder, siblings.len()));
+        results.extend(siblings.iter().map(|file| {
+            on("delete", file, |path| {
+                let Some(folder) = &folder else { return remove(path).and_then(|()| remove(&checksum_of(path))) };
+                let unlink =
+                    |name: &str| unless_gone(unlinkat(folder, name, AtFlags::empty()).map_err(io::Error::from));
+                unlink(file.name())?;
+                if has_checksums { unlink(&format!(".{}.crc", file.name())) } else { Ok(()) }
+            })
         }));
     }
     results
+}
+
+/// Lists the folder, but only as far as that costs less than trying the checksum of each of `files` files.
+fn may_hold_checksums(folder: &File, files: usize) -> bool {
+    const FEW_FILES: usize = 100;
+    const NAMES_FOR_ONE_TRY: usize = 8;
+    let Some(names) = (files >= FEW_FILES).then(|| Dir::read_from(folder).ok()).flatten() else { return true };
+    names.enumerate().any(|(index, entry)| {
+        index > NAMES_FOR_ONE_TRY * files || !entry.is_ok_and(|entry| !entry.file_name().to_bytes().ends_with(b".crc"))
+    })
 }
 
 fn open_folder(folder: &str) -> Option<File> {
@@ -260,4 +275,21 @@ fn remove_empty_folders(folder: &Path) -> io::Result<()> {
         }
     }
     fs::remove_dir(folder)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lone_checksum_goes_with_its_file_however_many_files_go() {
+        for (going, staying) in [(1, 0), (150, 0), (100, 2_000)] {
+            let folder = tempfile::tempdir().unwrap();
+            let file = |name: String| Place::parse(folder.path().to_str().unwrap()).unwrap().join(&name);
+            let files: Vec<Place> = (0..going + staying).map(|number| file(number.to_string())).collect();
+            files.iter().chain([&file(".0.crc".into())]).for_each(|file| fs::write(file.as_str(), "").unwrap());
+            assert!(delete_each(&files[..going]).iter().all(Result::is_ok));
+            assert_eq!(fs::read_dir(&folder).unwrap().count(), staying);
+        }
+    }
 }
