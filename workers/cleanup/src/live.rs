@@ -14,6 +14,8 @@ use crate::reach::{Reach, Rigour};
 use crate::scope::Scope;
 use crate::{Job, Report, Result};
 
+const ADDED_AT_ONCE: usize = 64;
+
 /// Why a file that looked like garbage stays.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Hold {
@@ -119,9 +121,16 @@ impl LiveSet {
     ) -> Result<()> {
         metadata_files(table).await?.iter().for_each(|file| self.add(file, false));
         let mut reach = std::mem::take(&mut self.reach);
-        reach
-            .walk(table, snapshots, self.rigour, report, |file| self.add(&file.place, file.kind != Kind::Statistics))
-            .await?;
+        let (rigour, mut waiting) = (self.rigour, Vec::new());
+        let add = |file: Entry| {
+            waiting.push(file);
+            if waiting.len() == ADDED_AT_ONCE {
+                self.add_all(&mut waiting);
+            }
+        };
+        let walked = reach.walk(table, snapshots, rigour, report, add).await;
+        self.add_all(&mut waiting);
+        walked?;
         self.reach = reach;
         Ok(())
     }
@@ -164,6 +173,11 @@ impl LiveSet {
         {
             self.sample.insert(hash, file.clone());
         }
+    }
+
+    fn add_all(&mut self, files: &mut Vec<Entry>) {
+        self.needed.prefetch(files.iter().map(|file| file.place.as_str()));
+        files.drain(..).for_each(|file| self.add(&file.place, file.kind != Kind::Statistics));
     }
 
     fn add(&mut self, file: &Place, is_needed: bool) {

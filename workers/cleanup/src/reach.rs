@@ -14,7 +14,7 @@ use crate::{Job, Report, Result};
 /// How many lists or manifests are read at once.
 pub(crate) const READS_AT_ONCE: usize = 8;
 /// Fewer are read at once if they are so large that their entries would come to more than this.
-const ENTRIES_AT_ONCE: usize = 200_000;
+const ENTRIES_AT_ONCE: usize = 100_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Rigour {
