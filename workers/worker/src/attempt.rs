@@ -28,11 +28,13 @@ struct Standing {
     trusted_until: Option<Instant>,
     stop: Option<Stop>,
     has_acted: bool,
+    has_ended: bool,
 }
 
 pub(crate) struct Attempt {
     pub lease: Lease,
     pub report: Arc<Report>,
+    pub started: Instant,
     standing: watch::Sender<Standing>,
     /// The job's progress count at the last heartbeat that was answered.
     reported_ticks: AtomicU64,
@@ -40,7 +42,13 @@ pub(crate) struct Attempt {
 
 impl Attempt {
     pub(crate) fn new(lease: Lease) -> Self {
-        Attempt { lease, report: Arc::default(), standing: watch::Sender::default(), reported_ticks: AtomicU64::new(0) }
+        Attempt {
+            lease,
+            report: Arc::default(),
+            started: Instant::now(),
+            standing: watch::Sender::default(),
+            reported_ticks: AtomicU64::new(0),
+        }
     }
 
     /// The pulse, and the progress count to pass to [`Self::pulse_answered`].
@@ -70,6 +78,15 @@ impl Attempt {
 
     pub(crate) fn stop(&self, reason: Stop) {
         self.standing.send_modify(|standing| standing.stop = standing.stop.max(Some(reason)));
+    }
+
+    /// Its job is over, and only the report of that is left.
+    pub(crate) fn end(&self) {
+        self.standing.send_modify(|standing| standing.has_ended = true);
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.standing.borrow().has_ended
     }
 
     pub(crate) fn stop_reason(&self) -> Option<Stop> {

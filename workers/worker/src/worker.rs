@@ -141,9 +141,15 @@ impl Worker {
         let slots = if for_errands { ERRAND_SLOTS } else { self.concurrency };
         let mut failures = 0;
         loop {
+            // Jobs that end together are then replaced by one claim.
+            tokio::task::yield_now().await;
             let changed = self.running_changed.notified();
-            let running: Vec<Lease> = self.running().iter().map(|attempt| attempt.lease).collect();
-            let free = slots.saturating_sub(running.iter().filter(|lease| lease.errand == for_errands).count()) as i32;
+            let attempts = self.running().clone();
+            let running: Vec<Lease> = attempts.iter().map(|attempt| attempt.lease).collect();
+            let own: Vec<_> = attempts.iter().filter(|attempt| attempt.lease.errand == for_errands).collect();
+            // Slots are refilled while their last jobs' ends are being reported. A single slot keeps strict turns.
+            let ending = own.iter().filter(|attempt| attempt.has_ended()).count().min(slots - 1);
+            let free = (slots + ending).saturating_sub(own.len()) as i32;
             if free == 0 {
                 changed.await;
                 continue;
@@ -183,11 +189,13 @@ impl Worker {
                 }
                 false => execute::run(job, attempt.clone(), worker.link.clone(), worker.access.clone()).await,
             };
+            attempt.end();
+            METRICS.running.sub(slots_taken);
+            worker.running_changed.notify_waiters();
             if let Some(end) = end {
                 worker.completions.send(end).await;
             }
             worker.running().retain(|other| other.lease != attempt.lease);
-            METRICS.running.sub(slots_taken);
             worker.running_changed.notify_waiters();
         });
     }
@@ -233,7 +241,9 @@ impl Worker {
 
     /// Returns how long leases last.
     async fn heartbeat(&self, sent_at: Instant, ttl: Duration) -> Result<Duration, tonic::Status> {
-        let attempts = self.running().clone();
+        let mut attempts = self.running().clone();
+        // A job that has only just been claimed has its whole lease, and a pulse costs a transaction.
+        attempts.retain(|attempt| attempt.started.elapsed() >= ttl / 100);
         let (jobs, ticks): (Vec<_>, Vec<_>) = attempts.iter().map(|attempt| attempt.pulse()).unzip();
         let request = HeartbeatRequest { worker_id: self.id.clone(), concurrency: self.concurrency as i32, jobs };
         let response = self.link.call_once(ttl * 3 / 10, async |mut client| client.heartbeat(request).await).await?;
