@@ -131,7 +131,8 @@ impl Store {
         let mut room = briefing.room(&db).await?;
         // The time is read last, so that a job never starts before the one whose place it takes has ended.
         let mut tx: TablesTx = self.with_lock(db, free).await?;
-        let heads = first_waiting(&tx.db, table_ids, claim.foreground_node).await?;
+        let heads = first_waiting(tx.db.get_database_backend(), table_ids, claim.foreground_node).all(&tx.db).await?;
+        let heads: HashMap<i64, process::Model> = heads.into_iter().map(|row| (row.table_id, row)).collect();
         let closed =
             schedules::outside_window(&tx.db, heads.values().filter(|row| row.scheduled).collect(), tx.now).await?;
         let has_pauses = pauses::any(&tx.db).await?;
@@ -227,7 +228,7 @@ struct Briefing {
 
 impl Briefing {
     async fn load(database: &impl ConnectionTrait, table_ids: Vec<i64>) -> Result<Self> {
-        let tables = tables::find_many(database, table_ids).await?;
+        let tables = tables::find_names(database, table_ids).await?;
         let rules = Rules::load(database, tables.values().map(KnownTable::address).collect()).await?;
         Ok(Briefing { tables, rules })
     }

@@ -27,14 +27,38 @@ const STATEMENTS_KEPT: usize = 500;
 const PATIENCE: Duration = Duration::from_secs(10);
 const MYSQL_MIGRATION_LOCK: &str = "left(concat('icesweep.', database()), 64)";
 
-pub(super) async fn connect(url: &str, timings: Timings, size: u32) -> anyhow::Result<DatabaseConnection> {
+/// Whom a pool of connections serves.
+#[derive(Clone, Copy)]
+pub(super) enum Clients {
+    WorkersAndUpkeep,
+    Users,
+}
+
+impl Clients {
+    fn connections(self) -> u32 {
+        match self {
+            Clients::WorkersAndUpkeep => 10,
+            Clients::Users => 5,
+        }
+    }
+
+    /// PostgreSQL keeps a prepared statement's plan, even one that it made while a table was empty or for other values.
+    fn planning(self) -> (&'static str, &'static str) {
+        match self {
+            Clients::WorkersAndUpkeep => ("enable_seqscan", "off"),
+            Clients::Users => ("plan_cache_mode", "force_custom_plan"),
+        }
+    }
+}
+
+pub(super) async fn connect(url: &str, timings: Timings, clients: Clients) -> anyhow::Result<DatabaseConnection> {
     // The server ends a transaction that is idle for this long, so that a frozen coordinator cannot hold a lock.
     let idle_limit = (timings.lease_ttl / 5).max(Duration::from_secs(1));
     let (scheme, rest) = url.trim().split_once(':').unwrap_or_default();
     let connection = match scheme.to_ascii_lowercase().as_str() {
         "sqlite" => sqlite(rest).await,
-        "postgres" | "postgresql" => postgres(rest, idle_limit, size).await,
-        "mysql" | "mariadb" => mysql(rest, idle_limit, size).await,
+        "postgres" | "postgresql" => postgres(rest, idle_limit, clients).await,
+        "mysql" | "mariadb" => mysql(rest, idle_limit, clients.connections()).await,
         _ => bail!("the database URL must start with sqlite:, postgres:// or mysql://"),
     };
     connection.with_context(|| format!("could not open the database {}", redact_uri(url)))
@@ -64,13 +88,16 @@ async fn sqlite(rest: &str) -> sqlx::Result<DatabaseConnection> {
     }
 }
 
-async fn postgres(rest: &str, idle_limit: Duration, size: u32) -> sqlx::Result<DatabaseConnection> {
+async fn postgres(rest: &str, idle_limit: Duration, clients: Clients) -> sqlx::Result<DatabaseConnection> {
     let options = PgConnectOptions::from_str(&format!("postgres:{rest}"))?.application_name("icesweep").options([
-        ("idle_in_transaction_session_timeout", idle_limit.as_millis().to_string()),
-        ("default_transaction_isolation", "read committed".to_owned()),
+        ("idle_in_transaction_session_timeout", idle_limit.as_millis().to_string().as_str()),
+        ("default_transaction_isolation", "read committed"),
+        // Compiling a query takes longer than any of these runs.
+        ("jit", "off"),
+        clients.planning(),
     ]);
     let options = options.statement_cache_capacity(STATEMENTS_KEPT);
-    Ok(SqlxPostgresConnector::from_sqlx_postgres_pool(pool(server_pool(size), options).await?))
+    Ok(SqlxPostgresConnector::from_sqlx_postgres_pool(pool(server_pool(clients.connections()), options).await?))
 }
 
 async fn mysql(rest: &str, idle_limit: Duration, size: u32) -> sqlx::Result<DatabaseConnection> {

@@ -7,6 +7,7 @@ use sea_orm::sea_query::{Condition, Expr, ExprTrait};
 use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect};
 
 use super::entity::{catalog, errand, identifier, state};
+use super::rules::Address;
 use super::{KnownTable, Store, clock, schedules, sightings, tables};
 use crate::error::Result;
 
@@ -16,24 +17,29 @@ pub(super) fn version_hash(version: &str) -> String {
     if version.is_empty() { String::new() } else { icesweep_settings::digest(version) }
 }
 
+fn address<'a>(errand: &'a errand::Model, report: &'a TableReport) -> Address<'a> {
+    (&errand.catalog_name, &report.namespace, &report.table)
+}
+
 impl Store {
     /// Returns the ids of the tables that were saved.
     pub(crate) async fn report_tables(&self, lease: Lease, reports: &[TableReport]) -> Result<Vec<i64>> {
         let (db, row) = self.begin_errand(lease).await?;
         let now = clock::now(&db).await?;
+        let (gone, there): (Vec<_>, Vec<_>) = reports.iter().partition(|report| report.gone);
+        for report in gone {
+            tables::mark_gone(&db, tables::find_at(&db, address(&row, report)).await?).await?;
+        }
+        let addresses: Vec<_> = there.iter().map(|report| address(&row, report)).collect();
         let mut seen = Vec::new();
-        for report in reports {
-            let address = (row.catalog_name.as_str(), report.namespace.as_str(), report.table.as_str());
-            if report.gone {
-                tables::mark_gone(&db, tables::find_at(&db, address).await?).await?;
-            } else if let Some(table) = tables::register(&db, address).await? {
-                seen.push((table, report));
-            } else {
-                tracing::warn!(
+        for (table, report) in tables::register(&db, &addresses).await?.into_iter().zip(there) {
+            match table {
+                Some(table) => seen.push((table, report)),
+                None => tracing::warn!(
                     catalog = row.catalog_name,
                     table = report.table,
                     "passed over a table whose name is too long"
-                );
+                ),
             }
         }
         let saved = seen.iter().map(|(table, _)| table.id()).collect();
@@ -45,24 +51,12 @@ impl Store {
     /// Marks the tables that have not changed as seen, and returns the positions of the others.
     pub(crate) async fn sight_tables(&self, lease: Lease, sighted: &[TableReport]) -> Result<Vec<u32>> {
         let (db, row) = self.begin_errand(lease).await?;
-        let is_comparable = |table: &&TableReport| {
-            !table.version.is_empty() && !(table.namespace.clone() + &table.table).contains('\0')
-        };
-        let mut by_namespace: HashMap<&str, Vec<&str>> = HashMap::new();
-        for table in sighted.iter().filter(is_comparable) {
-            by_namespace.entry(&table.namespace).or_default().push(&table.table);
-        }
-        let mut known = HashMap::new();
-        for (namespace, names) in by_namespace {
-            let query = (identifier::Entity::find().filter(identifier::Column::CatalogName.eq(&row.catalog_name)))
-                .filter(identifier::Column::DbName.eq(namespace))
-                .filter(identifier::Column::TableName.is_in(names));
-            let tables = tables::find_where(&db, query).await?.into_iter();
-            known.extend(tables.map(|table| ((namespace, table.identifier.table_name.clone()), table)));
-        }
+        let comparable = sighted.iter().filter(|table| !table.version.is_empty());
+        let addresses: Vec<_> = comparable.map(|table| address(&row, table)).collect();
+        let mut known: HashMap<_, _> = addresses.iter().zip(tables::find_each(&db, &addresses).await?).collect();
         let (mut unchanged, mut stale) = (Vec::new(), Vec::new());
         for (index, table) in (0..).zip(sighted) {
-            match known.remove(&(table.namespace.as_str(), table.table.clone())) {
+            match known.remove(&address(&row, table)).flatten() {
                 Some(known)
                     if known.state.version == version_hash(&table.version) && known.state.missing == table.excluded =>
                 {

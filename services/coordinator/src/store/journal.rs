@@ -1,5 +1,7 @@
 //! The journal: every file is on record before it is deleted. A row holds a batch, since a sweep may have millions.
 
+use std::collections::BTreeMap;
+
 use icesweep_proto::time;
 use icesweep_proto::v1::process_file::State;
 use icesweep_proto::v1::read_journal_request::Selection;
@@ -163,20 +165,18 @@ impl Store {
     }
 }
 
-/// Points a table's batches at its present row, so that a renamed table's trash is still purged.
-pub(super) async fn follow_table(
-    database: &impl ConnectionTrait,
-    table_id: i64,
-    uuid: &str,
-    location: &str,
-) -> Result<()> {
-    let batches = batch::Entity::update_many().col_expr(batch::Column::TableId, Expr::val(table_id));
-    Ok(batches
-        .filter(batch::Column::TableId.ne(table_id))
-        .filter(batch::Column::TableKey.eq(table_key(uuid, location)))
-        .exec(database)
-        .await
-        .map(drop)?)
+/// Points the batches of each key at its table's present row, so that a renamed table's trash is still purged.
+pub(super) async fn follow_tables(database: &impl ConnectionTrait, mut table_ids: BTreeMap<String, i64>) -> Result<()> {
+    use batch::Column::{TableId, TableKey};
+    let pointers = batch::Entity::find().select_only().columns([TableKey, TableId]).distinct();
+    let pointers =
+        pointers.filter(TableKey.is_in(table_ids.keys())).into_tuple::<(String, i64)>().all(database).await?;
+    table_ids.retain(|key, present| pointers.iter().any(|(known, id)| known == key && id != present));
+    for (key, table_id) in table_ids {
+        let batches = batch::Entity::update_many().col_expr(TableId, Expr::val(table_id));
+        batches.filter(TableId.ne(table_id)).filter(TableKey.eq(key)).exec(database).await?;
+    }
+    Ok(())
 }
 
 /// A new attempt plans afresh, so what the last one saved of its plan goes.

@@ -18,6 +18,7 @@ mod errands;
 mod history;
 mod journal;
 mod lanes;
+mod listing;
 mod machines;
 mod migration;
 mod overview;
@@ -51,19 +52,20 @@ use sea_orm::{
 
 pub(crate) use self::claim::Capacity;
 pub(crate) use self::cluster::{Authority, BucketLease, Membership};
+use self::connect::Clients;
 pub(crate) use self::declared::Declared;
 pub(crate) use self::errands::NewErrand;
+pub(crate) use self::listing::ProcessFilter;
 pub(crate) use self::machines::IdRange;
 pub(crate) use self::parameters::Parameters;
 pub(crate) use self::pauses::Scope;
 pub(crate) use self::policies::Target;
-pub(crate) use self::processes::{NewProcess, ProcessFilter};
+pub(crate) use self::processes::NewProcess;
 pub(crate) use self::tables::{KnownTable, PATH_CATALOG, names_fit};
 use crate::error::Result;
 
 /// How often a job is tried again after a failure that may pass, or a lost lease.
 const MAX_RETRIES: i32 = 3;
-const CONNECTIONS: u32 = 10;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Timings {
@@ -85,18 +87,18 @@ pub(crate) struct Store {
 
 impl Store {
     pub(crate) async fn open(url: &str, buckets: Option<u32>, timings: Timings) -> anyhow::Result<Self> {
-        let database = connect::connect(url, timings, CONNECTIONS).await?;
+        let database = connect::connect(url, timings, Clients::WorkersAndUpkeep).await?;
         let mut store = Store { database, timings, bucket_count: 0, last_served: Arc::default() };
         store.bucket_count = connect::prepare(store.begin().await?, buckets).await?;
         Ok(store)
     }
 
-    /// The same database through another pool. SQLite keeps its one connection, whose queue is fair.
+    /// The same database through a pool for users' calls. SQLite keeps its one connection, whose queue is fair.
     pub(crate) async fn with_own_connections(&self, url: &str) -> anyhow::Result<Self> {
         if self.database.get_database_backend() == DbBackend::Sqlite {
             return Ok(self.clone());
         }
-        Ok(Store { database: connect::connect(url, self.timings, CONNECTIONS / 2).await?, ..self.clone() })
+        Ok(Store { database: connect::connect(url, self.timings, Clients::Users).await?, ..self.clone() })
     }
 
     pub(crate) async fn close(&self) {

@@ -4,12 +4,12 @@ use icesweep_proto::time::timestamp;
 use icesweep_proto::v1::attempt::Outcome;
 use icesweep_proto::v1::process::Status;
 use icesweep_proto::v1::{Attempt, Process, Progress};
-use sea_orm::sea_query::{Expr, ExprTrait, Query};
-use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect, QueryTrait, SqlErr};
+use sea_orm::sea_query::{Expr, Query};
+use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QueryOrder, SqlErr};
 
-use super::entity::{attempt, identifier, lock, process};
+use super::entity::{attempt, lock, process};
 use super::summary::Summary;
-use super::table_tx::{Next, TableTx, has_status, status_of};
+use super::table_tx::{Next, TableTx, status_of};
 use super::{Parameters, Store, clock, from_json, pauses, tables, to_json};
 use crate::error::{Error, Result};
 use crate::gate::Caller;
@@ -22,17 +22,6 @@ pub(crate) struct NewProcess {
     pub caller: Option<Caller>,
     pub request_id: Option<String>,
     pub foreground_node: Option<String>,
-}
-
-#[derive(Default)]
-pub(crate) struct ProcessFilter {
-    pub table_id: Option<i64>,
-    pub catalog: Option<String>,
-    pub process_type: Option<String>,
-    pub statuses: Vec<Status>,
-    pub since_ms: Option<i64>,
-    /// The create time and id of the last process on the page before.
-    pub after: Option<(i64, i64)>,
 }
 
 impl TableTx {
@@ -134,31 +123,7 @@ impl Store {
         self.describe(rows.order_by_asc(process::Column::ProcessId).all(&self.database).await?).await
     }
 
-    pub(crate) async fn list_processes(&self, filter: ProcessFilter, limit: u64) -> Result<Vec<Process>> {
-        use process::Column::{CreateTime, ProcessId, ProcessType, TableId};
-        let at = |epoch_ms: i64| clock::timestamp(&self.database, epoch_ms);
-        let rows = process::Entity::find()
-            .apply_if(filter.table_id, |query, id| query.filter(TableId.eq(id)))
-            .apply_if(filter.catalog, |query, catalog| {
-                let tables = identifier::Entity::find().select_only().column(identifier::Column::TableId);
-                query.filter(
-                    TableId.in_subquery(tables.filter(identifier::Column::CatalogName.eq(catalog)).into_query()),
-                )
-            })
-            .apply_if(filter.process_type, |query, kind| query.filter(ProcessType.eq(kind)))
-            .apply_if(Some(filter.statuses).filter(|any| !any.is_empty()), |query, any| query.filter(has_status(&any)))
-            .apply_if(filter.since_ms, |query, since| query.filter(Expr::col(CreateTime).gte(at(since))))
-            .apply_if(filter.after, |query, (time, id)| {
-                let is_earlier = Expr::col(CreateTime).lt(at(time)).or(ProcessId.lt(id));
-                query.filter(Expr::col(CreateTime).lte(at(time)).and(is_earlier))
-            })
-            .order_by_desc(CreateTime)
-            .order_by_desc(ProcessId)
-            .limit(limit);
-        self.describe(rows.all(&self.database).await?).await
-    }
-
-    async fn describe(&self, rows: Vec<process::Model>) -> Result<Vec<Process>> {
+    pub(super) async fn describe(&self, rows: Vec<process::Model>) -> Result<Vec<Process>> {
         let table_ids = || rows.iter().map(|row| row.table_id);
         let tables = tables::find_many(&self.database, table_ids()).await?;
         let locks = lock::Entity::find().filter(lock::Column::TableId.is_in(table_ids())).all(&self.database).await?;

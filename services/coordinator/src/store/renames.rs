@@ -1,23 +1,37 @@
 //! A table's history and policy follow it to its new name. The two names may be seen in either order, and the old one reused.
 
+use std::collections::BTreeSet;
+
 use sea_orm::sea_query::{Expr, ExprTrait};
-use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter};
+use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QuerySelect};
 
 use super::entity::{process, state};
 use super::table_tx::{ACTIVE, has_status};
 use super::{pauses, policies, tables};
 use crate::error::Result;
 
-/// Moves what the earlier names of the table with this key have finished to its present name in the same catalog.
-pub(super) async fn follow(database: &impl ConnectionTrait, key: &str) -> Result<()> {
-    if key.is_empty() {
+/// Most keys have only ever had one name, which one query shows for all of them.
+pub(super) async fn follow(database: &impl ConnectionTrait, keys: &[&str]) -> Result<()> {
+    use state::Column::{FormerKey, TableKey};
+    let keys: BTreeSet<&str> = keys.iter().copied().filter(|key| !key.is_empty()).collect();
+    if keys.is_empty() {
         return Ok(());
     }
+    let rows = state::Entity::find().filter(TableKey.is_in(keys.clone()).or(FormerKey.is_in(keys.clone())));
+    let rows: Vec<(String, String)> =
+        rows.select_only().columns([TableKey, FormerKey]).into_tuple().all(database).await?;
+    for key in keys {
+        if rows.iter().filter(|(present, former)| present == key || former == key).count() > 1 {
+            follow_one(database, key).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Moves what the earlier names of the table with this key have finished to its present name in the same catalog.
+async fn follow_one(database: &impl ConnectionTrait, key: &str) -> Result<()> {
     let rows = state::Entity::find().filter(state::Column::TableKey.eq(key).or(state::Column::FormerKey.eq(key)));
     let rows = rows.all(database).await?;
-    if rows.len() < 2 {
-        return Ok(());
-    }
     let names = tables::find_many(database, rows.iter().map(|row| row.table_id)).await?;
     let (present, earlier): (Vec<_>, Vec<_>) =
         names.values().partition(|table| table.state.table_key == key && !table.state.missing);

@@ -1,6 +1,6 @@
 //! Each table's schedules: made from its settings, put off by failures, and at rest while there is nothing to do.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
 use icesweep_proto::fit_message;
@@ -246,7 +246,13 @@ pub(super) async fn note_endings(database: &impl ConnectionTrait, endings: &[End
         cleaned.entry(end.process_type.clone()).or_default().push(end.table_id);
     }
     overview::end_prospects(database, cleaned).await?;
-    let rows = schedule::Entity::find().filter(schedule::Column::TableId.is_in(endings.iter().map(|end| end.table_id)));
+    let mut rows =
+        schedule::Entity::find().filter(schedule::Column::TableId.is_in(endings.iter().map(|end| end.table_id)));
+    // A success touches only its own action's schedule.
+    if endings.iter().all(|end| end.status == Status::Success) {
+        let actions: BTreeSet<&str> = endings.iter().map(|end| end.process_type.as_str()).collect();
+        rows = rows.filter(schedule::Column::ProcessType.is_in(actions));
+    }
     // Locked, so that saving them cannot bring back one that a policy has just removed.
     let rows = rows.order_by_asc(schedule::Column::TableId).order_by_asc(schedule::Column::ProcessType);
     let rows = rows.lock_exclusive().all(database).await?;

@@ -1,6 +1,6 @@
 //! Stores what workers saw of tables, and brings their places and schedules into line with it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use icesweep_proto::fit_message;
 use icesweep_proto::v1::TableReport;
@@ -21,22 +21,42 @@ pub(super) async fn save(
     if catalog != PATH_CATALOG && catalog::Entity::find_by_id(catalog).one(database).await?.is_none() {
         return Ok(());
     }
-    let (mut saved, mut moved) = (Vec::new(), Vec::new());
-    for (table, report) in seen {
-        let state = save_state(database, &table.state, report, now).await?;
-        moved.extend((state.head != table.state.head && !table.state.head.is_empty()).then(|| state.clone()));
-        saved.push(KnownTable { state, ..table });
+    // One statement may not write a row twice, so of two reports on a table the later one counts.
+    let seen: BTreeMap<i64, _> = seen.into_iter().map(|(table, report)| (table.id(), (table, report))).collect();
+    let read: Vec<_> =
+        seen.iter().map(|(id, (_, report))| (*id, *report)).filter(|(_, report)| report.problem.is_empty()).collect();
+    let keys = read.iter().map(|(id, report)| (journal::table_key(&report.uuid, &report.location), *id));
+    journal::follow_tables(database, keys.collect()).await?;
+    save_places(database, &read).await?;
+
+    let (mut olds, mut saved) = (Vec::new(), Vec::new());
+    for (table, report) in seen.into_values() {
+        saved.push(KnownTable { state: next_state(&table.state, report, now), identifier: table.identifier });
+        olds.push(table.state);
     }
+    let of_schedules =
+        |column: &state::Column| matches!(column, state::Column::SettingsFingerprint | state::Column::ScheduleProblem);
+    let columns: Vec<_> = state::Column::iter().skip(1).filter(|column| !of_schedules(column)).collect();
+    upsert::<state::Entity>(database, saved.iter().map(|table| table.state.clone()).collect::<Vec<_>>(), columns)
+        .await?;
+
+    let (mut excluded, mut renamed, mut moved) = (Vec::new(), Vec::new(), Vec::new());
+    for (old, KnownTable { state, .. }) in olds.iter().zip(&saved) {
+        excluded.extend(state.missing.then_some(state.table_id));
+        moved.extend((state.head != old.head && !old.head.is_empty()).then_some(state));
+        if state.table_key != old.table_key || old.missing {
+            renamed.extend([old.table_key.as_str(), state.table_key.as_str()]);
+        }
+    }
+    if !excluded.is_empty() {
+        tables::unschedule(database, &excluded).await?;
+    }
+    renames::follow(database, &renamed).await?;
     schedules::align(database, &saved, now).await?;
-    schedules::wake(database, moved.iter().collect(), now).await
+    schedules::wake(database, moved, now).await
 }
 
-async fn save_state(
-    database: &impl ConnectionTrait,
-    old: &state::Model,
-    report: &TableReport,
-    now: i64,
-) -> Result<state::Model> {
+fn next_state(old: &state::Model, report: &TableReport, now: i64) -> state::Model {
     let problem = fit_message(&report.problem);
     let mut state =
         state::Model { missing: report.excluded, seen_at: now, problem, version: String::new(), ..old.clone() };
@@ -52,35 +72,30 @@ async fn save_state(
         state.location = fit_message(&report.location);
         (state.format_version, state.snapshot_count) = (report.format_version, report.snapshot_count);
         state.settings = to_json(&report.settings);
-        journal::follow_table(database, old.table_id, &report.uuid, &report.location).await?;
-        save_places(database, old.table_id, report).await?;
     }
     if state.table_key != old.table_key && !old.table_key.is_empty() {
         state.former_key.clone_from(&old.table_key);
     }
-    let of_schedules =
-        |column: &state::Column| matches!(column, state::Column::SettingsFingerprint | state::Column::ScheduleProblem);
-    let columns: Vec<_> = state::Column::iter().skip(1).filter(|column| !of_schedules(column)).collect();
-    upsert::<state::Entity>(database, [state.clone()], columns).await?;
-    if report.excluded {
-        tables::unschedule(database, &[old.table_id]).await?;
-    }
-    if state.table_key != old.table_key || old.missing {
-        renames::follow(database, &old.table_key).await?;
-        renames::follow(database, &state.table_key).await?;
-    }
-    Ok(state)
+    state
 }
 
-async fn save_places(database: &impl ConnectionTrait, table_id: i64, report: &TableReport) -> Result<()> {
-    let wanted: BTreeSet<String> =
-        report.write_locations.iter().chain([&report.location]).map(|folder| place_key(folder)).collect();
-    let stored = place::Entity::find().filter(place::Column::TableId.eq(table_id)).all(database).await?;
-    if stored.into_iter().map(|row| row.place).collect::<BTreeSet<_>>() != wanted {
-        place::Entity::delete_many().filter(place::Column::TableId.eq(table_id)).exec(database).await?;
-        for place in wanted {
-            upsert::<place::Entity>(database, [place::Model { table_id, place }], []).await?;
-        }
+async fn save_places(database: &impl ConnectionTrait, reports: &[(i64, &TableReport)]) -> Result<()> {
+    let mut wanted = BTreeSet::new();
+    for (table_id, report) in reports {
+        wanted.extend(
+            report.write_locations.iter().chain([&report.location]).map(|folder| (*table_id, place_key(folder))),
+        );
+    }
+    let stored = place::Entity::find().filter(place::Column::TableId.is_in(reports.iter().map(|(id, _)| *id)));
+    let stored: BTreeSet<_> = stored.all(database).await?.into_iter().map(|row| (row.table_id, row.place)).collect();
+    let changed: BTreeSet<i64> = stored.symmetric_difference(&wanted).map(|(table_id, _)| *table_id).collect();
+    if !changed.is_empty() {
+        place::Entity::delete_many().filter(place::Column::TableId.is_in(changed.clone())).exec(database).await?;
+    }
+    wanted.retain(|(table_id, _)| changed.contains(table_id));
+    let rows: Vec<_> = wanted.into_iter().map(|(table_id, place)| place::Model { table_id, place }).collect();
+    for rows in rows.chunks(500) {
+        upsert::<place::Entity>(database, rows.to_vec(), []).await?;
     }
     Ok(())
 }

@@ -13,8 +13,8 @@ use icesweep_settings::Properties;
 use icesweep_settings::duration::millis;
 use sea_orm::sea_query::{Expr, ExprTrait};
 use sea_orm::{
-    ColumnTrait, ConnectionTrait, DatabaseTransaction, EntityTrait, Iterable, QueryFilter, QueryOrder, QuerySelect,
-    QueryTrait,
+    ColumnTrait, ConnectionTrait, DatabaseTransaction, DbBackend, EntityTrait, Iterable, QueryFilter, QueryOrder,
+    QuerySelect, QueryTrait, Select,
 };
 
 use super::entity::{identifier, lock, process};
@@ -122,14 +122,11 @@ impl lock::Model {
 }
 
 /// The head of each table's queue, among the processes of one foreground command or of none.
-pub(super) async fn first_waiting(
-    database: &impl ConnectionTrait,
+pub(super) fn first_waiting(
+    backend: DbBackend,
     table_ids: Vec<i64>,
     foreground_node: Option<&str>,
-) -> Result<HashMap<i64, process::Model>> {
-    if table_ids.is_empty() {
-        return Ok(HashMap::new());
-    }
+) -> Select<process::Entity> {
     let whose = match foreground_node {
         Some(node) => process::Column::ForegroundNode.eq(node),
         None => process::Column::ForegroundNode.is_null(),
@@ -142,9 +139,11 @@ pub(super) async fn first_waiting(
         .order_by_asc(process::Column::ProcessId)
         .limit(1);
     let mut heads = process::Entity::find().filter(lock::Column::TableId.is_in(table_ids));
-    let is_head = Expr::col((process::Entity, process::Column::ProcessId)).eq(head.into_query());
+    // With its limit as a parameter, PostgreSQL would plan it anew each time.
+    let head = Expr::cust(format!("({})", head.build(backend)));
+    let is_head = Expr::col((process::Entity, process::Column::ProcessId)).eq(head);
     QueryTrait::query(&mut heads).inner_join(lock::Entity, is_head);
-    Ok(heads.all(database).await?.into_iter().map(|row| (row.table_id, row)).collect())
+    heads
 }
 
 impl<Lock> Tx<Lock> {
@@ -155,17 +154,25 @@ impl<Lock> Tx<Lock> {
     /// Puts each table in the lane that it now belongs to.
     async fn commit_with(mut self, mut locks: Vec<lock::Model>) -> Result<()> {
         self.flush().await?;
-        let free = locks.iter().filter(|lock| lock.process_id.is_none()).map(|lock| lock.table_id);
-        let heads = first_waiting(&self.db, free.collect(), None).await?;
+        let free: Vec<i64> = locks.iter().filter(|lock| lock.process_id.is_none()).map(|lock| lock.table_id).collect();
+        let mut heads = HashMap::new();
+        if !free.is_empty() {
+            use process::Column::{ReadyAt, Scheduled, TableId};
+            let rows = first_waiting(self.db.get_database_backend(), free, None)
+                .select_only()
+                .columns([TableId, Scheduled, ReadyAt]);
+            let rows: Vec<(i64, bool, i64)> = rows.into_tuple().all(&self.db).await?;
+            heads.extend(rows.into_iter().map(|(table_id, scheduled, ready_at)| (table_id, (scheduled, ready_at))));
+        }
         for lock in &mut locks {
-            let head = heads.get(&lock.table_id);
-            let queue = match head {
-                Some(head) if head.scheduled => Queue::Scheduled,
-                Some(_) => Queue::Asked,
+            let (scheduled, ready_at) = heads.remove(&lock.table_id).unzip();
+            let queue = match scheduled {
+                Some(true) => Queue::Scheduled,
+                Some(false) => Queue::Asked,
                 None if lock.process_id.is_some() => Queue::Running,
                 None => Queue::Idle,
             };
-            (lock.lane, lock.ready_at) = (queue.lane(catalog_of(&lock.lane)), head.map(|head| head.ready_at));
+            (lock.lane, lock.ready_at) = (queue.lane(catalog_of(&lock.lane)), ready_at);
         }
         upsert::<lock::Entity>(&self.db, locks, lock::Column::iter().skip(1)).await?;
         self.db.commit().await?;
@@ -245,7 +252,14 @@ pub(super) fn status_of(row: &process::Model) -> Status {
     if row.status == AMORO_UNKNOWN { Status::Submitted } else { Status::from_str_name(&row.status).unwrap_or_default() }
 }
 
-pub(super) fn has_status(statuses: &[Status]) -> Expr {
+/// As rows may spell them.
+pub(super) fn status_names(statuses: &[Status]) -> impl Iterator<Item = &'static str> {
     let unknown = statuses.contains(&Status::Submitted).then_some(AMORO_UNKNOWN);
-    process::Column::Status.is_in(statuses.iter().map(Status::as_str_name).chain(unknown))
+    statuses.iter().map(Status::as_str_name).chain(unknown)
+}
+
+/// The names are in the statement's text, so that the planner knows how rare they are and which index holds them.
+pub(super) fn has_status(statuses: &[Status]) -> Expr {
+    let names = status_names(statuses).map(|name| Expr::Constant(name.into()));
+    Expr::col((process::Entity, process::Column::Status)).is_in(names)
 }

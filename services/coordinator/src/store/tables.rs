@@ -1,15 +1,15 @@
 //! What is known of tables. A row is never deleted: a table that has gone is only marked as missing.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use icesweep_proto::v1::{Table, TableSource};
 use sea_orm::sea_query::{Condition, Expr, ExprTrait, OnConflict};
 use sea_orm::{
-    ActiveValue::Set, ColumnTrait, ConnectionTrait, DbErr, EntityTrait, QueryFilter, QuerySelect, QueryTrait,
+    ActiveValue::Set, ColumnTrait, ConnectionTrait, DbBackend, DbErr, EntityTrait, QueryFilter, QuerySelect, QueryTrait,
 };
 
 use super::entity::{identifier, place, schedule, state};
-use super::rules::Rules;
+use super::rules::{Address, Rules};
 use super::{Store, from_json, renames, schedules, upsert};
 use crate::error::Result;
 
@@ -62,6 +62,21 @@ pub(super) async fn find_many(
     Ok(tables.into_iter().map(|table| (table.id(), table)).collect())
 }
 
+/// Like [`find_many`] in one query, but of each state it reads only the path.
+pub(super) async fn find_names(database: &impl ConnectionTrait, ids: Vec<i64>) -> Result<HashMap<i64, KnownTable>> {
+    use identifier::Column::{CatalogName, DbName, TableId, TableName};
+    let path = (state::Entity::find().select_only().column(state::Column::Path))
+        .filter(Expr::col((state::Entity, state::Column::TableId)).equals((identifier::Entity, TableId)))
+        .filter(CatalogName.eq(PATH_CATALOG));
+    let names = identifier::Entity::find().select_only().columns([TableId, CatalogName, DbName, TableName]);
+    let rows = names.expr(path.into_query()).filter(TableId.is_in(ids)).into_tuple().all(database).await?;
+    let named = |(table_id, catalog_name, db_name, table_name, path)| {
+        let identifier = identifier::Model { table_id, catalog_name, db_name, table_name, ..Default::default() };
+        (table_id, KnownTable { identifier, state: state::Model { table_id, path, ..Default::default() } })
+    };
+    Ok(rows.into_iter().map(named).collect())
+}
+
 pub(super) async fn find_where(
     database: &impl ConnectionTrait,
     query: sea_orm::Select<identifier::Entity>,
@@ -86,15 +101,33 @@ fn columns_for((catalog, namespace, table): (&str, &str, &str)) -> (String, Stri
     (catalog.to_owned(), hash, table.rsplit('/').next().unwrap_or(table).chars().take(MAX_NAME_CHARS).collect())
 }
 
-pub(super) async fn find_at(
+pub(super) async fn find_at(database: &impl ConnectionTrait, address: Address<'_>) -> Result<Option<KnownTable>> {
+    Ok(find_each(database, &[address]).await?.pop().flatten())
+}
+
+/// In one query for each namespace.
+pub(super) async fn find_each(
     database: &impl ConnectionTrait,
-    address: (&str, &str, &str),
-) -> Result<Option<KnownTable>> {
-    let (catalog, namespace, table) = columns_for(address);
-    let query = (identifier::Entity::find().filter(identifier::Column::CatalogName.eq(catalog)))
-        .filter(identifier::Column::DbName.eq(namespace))
-        .filter(identifier::Column::TableName.eq(table));
-    Ok(find_where(database, query).await?.pop())
+    addresses: &[Address<'_>],
+) -> Result<Vec<Option<KnownTable>>> {
+    let wanted: Vec<_> = addresses.iter().copied().map(columns_for).collect();
+    let mut by_namespace: HashMap<(&str, &str), Vec<&str>> = HashMap::new();
+    for (catalog, namespace, table) in wanted.iter().filter(|(_, namespace, table)| names_fit(namespace, table)) {
+        by_namespace.entry((catalog, namespace)).or_default().push(table);
+    }
+    // Names are matched as the database matches them, and MySQL overlooks spaces at the end.
+    let padding: &[char] = if database.get_database_backend() == DbBackend::MySql { &[' '] } else { &[] };
+    let key = |names: [&str; 3]| names.map(|name| name.trim_end_matches(padding).to_owned());
+    let mut known = HashMap::new();
+    for ((catalog, namespace), names) in by_namespace {
+        let query = (identifier::Entity::find().filter(identifier::Column::CatalogName.eq(catalog)))
+            .filter(identifier::Column::DbName.eq(namespace))
+            .filter(identifier::Column::TableName.is_in(names));
+        for table in find_where(database, query).await? {
+            known.insert(key([catalog, namespace, &table.identifier.table_name]), table);
+        }
+    }
+    Ok(wanted.iter().map(|(catalog, namespace, table)| known.get(&key([catalog, namespace, table])).cloned()).collect())
 }
 
 pub(crate) fn names_fit(namespace: &str, table: &str) -> bool {
@@ -102,42 +135,47 @@ pub(crate) fn names_fit(namespace: &str, table: &str) -> bool {
     fits(namespace, MAX_NAMESPACE_CHARS) && fits(table, MAX_NAME_CHARS)
 }
 
-/// Finds or adds a table. `None` if Amoro's columns cannot hold its name.
+/// Finds or adds each table. `None` if Amoro's columns cannot hold its name.
 pub(super) async fn register(
     database: &impl ConnectionTrait,
-    address: (&str, &str, &str),
-) -> Result<Option<KnownTable>> {
-    let (catalog_name, db_name, table_name) = columns_for(address);
-    if !names_fit(&db_name, &table_name) {
-        return Ok(None);
+    addresses: &[Address<'_>],
+) -> Result<Vec<Option<KnownTable>>> {
+    let known = find_each(database, addresses).await?;
+    let (mut new, mut rows) = (HashSet::new(), Vec::new());
+    for (address, _) in addresses.iter().zip(&known).filter(|(_, known)| known.is_none()) {
+        let (catalog, namespace, table) = columns_for(*address);
+        if names_fit(&namespace, &table) && new.insert(address) {
+            rows.push(identifier::ActiveModel {
+                catalog_name: Set(catalog),
+                db_name: Set(namespace),
+                table_name: Set(table),
+                ..Default::default()
+            });
+        }
     }
-    if let Some(known) = find_at(database, address).await? {
-        return Ok(Some(known));
+    if rows.is_empty() {
+        return Ok(known);
     }
     use identifier::Column::{CatalogName, DbName, TableName};
-    let row = identifier::ActiveModel {
-        catalog_name: Set(catalog_name),
-        db_name: Set(db_name),
-        table_name: Set(table_name),
-        ..Default::default()
-    };
     let unless_there = OnConflict::columns([CatalogName, DbName, TableName]).update_column(TableName).to_owned();
-    identifier::Entity::insert(row).on_conflict(unless_there).exec_without_returning(database).await?;
-    let mut table =
-        find_at(database, address).await?.ok_or_else(|| DbErr::Custom("a new table's row has gone".to_owned()))?;
-    if address.0 == PATH_CATALOG {
-        // Missing until a worker has seen a table there.
-        (table.state.path, table.state.missing) = (Some(address.2.to_owned()), true);
+    identifier::Entity::insert_many(rows).on_conflict(unless_there).exec_without_returning(database).await?;
+    let (mut tables, mut states) = (find_each(database, addresses).await?, BTreeMap::new());
+    for (address, table) in addresses.iter().zip(&mut tables).filter(|(address, _)| new.contains(address)) {
+        let table = table.as_mut().ok_or_else(|| DbErr::Custom("a new table's row has gone".to_owned()))?;
+        if address.0 == PATH_CATALOG {
+            // Missing until a worker has seen a table there.
+            (table.state.path, table.state.missing) = (Some(address.2.to_owned()), true);
+        }
+        states.insert(table.id(), table.state.clone());
     }
-    upsert::<state::Entity>(database, [table.state.clone()], []).await?;
-    Ok(Some(table))
+    upsert::<state::Entity>(database, states.into_values(), []).await.map(|()| tables)
 }
 
 /// For a table that its catalog no longer has under this name.
 pub(super) async fn mark_gone(database: &impl ConnectionTrait, table: Option<KnownTable>) -> Result<()> {
     let Some(table) = table else { return Ok(()) };
     mark_missing(database, vec![table.id()]).await?;
-    renames::follow(database, &table.state.table_key).await
+    renames::follow(database, &[&table.state.table_key]).await
 }
 
 pub(super) async fn mark_missing(database: &impl ConnectionTrait, table_ids: Vec<i64>) -> Result<()> {
@@ -180,7 +218,7 @@ impl Store {
 
     pub(crate) async fn register_path(&self, path: &str) -> Result<Option<KnownTable>> {
         let db = self.begin().await?;
-        let table = register(&db, (PATH_CATALOG, "", path)).await?;
+        let table = register(&db, &[(PATH_CATALOG, "", path)]).await?.pop().flatten();
         db.commit().await?;
         Ok(table)
     }

@@ -1,4 +1,5 @@
 -- Words in braces stand for each dialect's own spelling; see `mod.rs`.
+-- An index's WHERE only saves work, and only PostgreSQL is given it.
 -- Columns that end in _at or _until hold milliseconds since the epoch, by the database's clock.
 
 CREATE TABLE IF NOT EXISTS table_identifier (
@@ -26,7 +27,7 @@ CREATE TABLE IF NOT EXISTS table_process (
     summary {text},
     ready_at bigint NOT NULL DEFAULT 0,
     scheduled boolean NOT NULL DEFAULT FALSE,
-    request_id varchar(128) UNIQUE,
+    request_id varchar(128),
     foreground_node varchar(128),
     table_key varchar(32) NOT NULL DEFAULT '',
     requester varchar(128),
@@ -34,10 +35,13 @@ CREATE TABLE IF NOT EXISTS table_process (
     -- Plain SQL writes here too, and a row that cannot be read would block its queue.
     CONSTRAINT table_process_is_readable CHECK (retry_number BETWEEN 0 AND 1000000 AND {readable process})
 ) {options};
-CREATE INDEX table_process_by_table ON table_process (table_id, create_time, process_id);
-CREATE INDEX table_process_by_time ON table_process (create_time, process_id);
-CREATE INDEX table_process_by_type ON table_process (process_type, create_time, process_id);
-CREATE INDEX table_process_queue ON table_process (status, table_id, scheduled, ready_at, process_id);
+CREATE INDEX table_process_by_table ON table_process (table_id, create_time, process_id) {distinct keys};
+CREATE INDEX table_process_by_time ON table_process (create_time, process_id) {distinct keys};
+CREATE INDEX table_process_by_type ON table_process (process_type, create_time, process_id) {distinct keys};
+CREATE INDEX table_process_by_status ON table_process (status, create_time, process_id) {distinct keys};
+CREATE INDEX table_process_queue ON table_process (status, table_id, scheduled, ready_at, process_id) {distinct keys}
+    WHERE status <> 'SUCCESS';
+CREATE UNIQUE INDEX table_process_by_request ON table_process (request_id) WHERE request_id IS NOT NULL;
 
 CREATE TABLE IF NOT EXISTS process_attempt (
     process_id bigint NOT NULL,
@@ -64,8 +68,8 @@ CREATE TABLE IF NOT EXISTS table_lock (
     total bigint NOT NULL DEFAULT 0
 ) {options};
 CREATE INDEX table_lock_by_lane ON table_lock (lane, ready_at);
-CREATE INDEX table_lock_by_worker ON table_lock (worker_id);
-CREATE INDEX table_lock_by_lease ON table_lock (lease_until);
+CREATE INDEX table_lock_by_worker ON table_lock (worker_id) WHERE worker_id IS NOT NULL;
+CREATE INDEX table_lock_by_lease ON table_lock (lease_until) WHERE lease_until IS NOT NULL;
 
 CREATE TABLE IF NOT EXISTS journal_batch (
     batch_id {serial key},

@@ -53,7 +53,7 @@ impl MigrationTrait for Initial {
 }
 
 /// Each word with its spelling in SQLite, PostgreSQL and MySQL.
-const WORDS: [(&str, [&str; 3]); 8] = [
+const WORDS: [(&str, [&str; 3]); 9] = [
     (
         "{readable process}",
         [
@@ -76,6 +76,7 @@ const WORDS: [(&str, [&str; 3]); 8] = [
     ("{text}", ["text", "text", "mediumtext"]),
     ("{bytes}", ["blob", "bytea", "longblob"]),
     ("{byte order}", ["", "COLLATE \"C\"", ""]),
+    ("{distinct keys}", ["", "WITH (deduplicate_items = off)", ""]),
     ("{options}", ["", "", "ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin"]),
 ];
 
@@ -88,12 +89,15 @@ async fn run_script(manager: &SchemaManager<'_>, script: &str) -> Result<(), DbE
     };
     let script = script.lines().filter(|line| !line.trim_start().starts_with("--")).collect::<Vec<_>>().join("\n");
     let script = WORDS.iter().fold(script, |script, (word, spellings)| script.replace(word, spellings[dialect]));
-    for statement in script.split(';').map(str::trim).filter(|statement| !statement.is_empty()) {
-        let words: Vec<&str> = statement.split_whitespace().take(5).collect();
-        if let ["CREATE", "INDEX", index, "ON", table] = words[..]
-            && manager.has_index(table, index).await?
-        {
-            continue;
+    for mut statement in script.split(';').map(str::trim).filter(|statement| !statement.is_empty()) {
+        let words: Vec<&str> = statement.split_whitespace().filter(|word| *word != "UNIQUE").take(5).collect();
+        if let ["CREATE", "INDEX", index, "ON", table] = words[..] {
+            if manager.has_index(table, index).await? {
+                continue;
+            }
+            if manager.get_database_backend() != DbBackend::Postgres {
+                statement = statement.split_once(" WHERE ").map_or(statement, |(whole_index, _)| whole_index);
+            }
         }
         manager.get_connection().execute_unprepared(statement).await?;
     }

@@ -7,6 +7,7 @@ use crate::store::{NewErrand, Scope};
 on_every_database!(
     a_table_goes_only_when_a_worker_says_so,
     only_new_and_changed_tables_are_read,
+    one_report_may_mix_new_moved_repeated_and_unfit_tables,
     history_follows_a_rename_in_either_order,
     a_schedule_never_piles_up_and_follows_the_tables_settings,
     neighbours_are_those_at_above_or_below_a_location,
@@ -87,6 +88,27 @@ async fn only_new_and_changed_tables_are_read(bench: &Bench) {
     let unseen = bench.store.unseen_tables(lease, 0).await.unwrap();
     assert_eq!(unseen.tables.iter().map(|table| table.table.as_str()).collect::<Vec<_>>(), ["absent"]);
     assert_eq!(bench.store.unseen_tables(lease, unseen.last_table_id).await.unwrap().tables, []);
+}
+
+async fn one_report_may_mix_new_moved_repeated_and_unfit_tables(bench: &Bench) {
+    let known =
+        discover(bench, &[report("stays", "/w/a", &[]), report("moves", "/w/b", &[])], Outcome::Succeeded).await;
+    let reports = [
+        report("twice", "/w/first", &[]),
+        report(&"long".repeat(65), "/w/long", &[]),
+        report("moves", "/w/c", &[]),
+        report("twice", "/w/d", &[]),
+        report("stays", "/w/a", &[]),
+        TableReport { namespace: "other".into(), ..report("stays ", "/w/e", &[]) },
+    ];
+    let ids = discover(bench, &reports, Outcome::Succeeded).await;
+    assert_eq!(ids[1..4], [known[1], ids[0], known[0]]);
+    let at = async |folder: &str| {
+        bench.store.neighbours(0, [folder]).await.unwrap().0.into_iter().map(|table| table.name).collect::<Vec<_>>()
+    };
+    assert_eq!(at("/w").await, ["Lake.db.moves", "Lake.db.stays", "Lake.db.twice", "Lake.other.stays "]);
+    assert_eq!([at("/w/c").await, at("/w/d").await], [["Lake.db.moves"], ["Lake.db.twice"]]);
+    assert!(at("/w/b").await.is_empty() && at("/w/first").await.is_empty());
 }
 
 async fn history_follows_a_rename_in_either_order(bench: &Bench) {

@@ -16,6 +16,7 @@ on_every_database!(
     a_pause_refuses_holds_and_stops_deleting_but_not_dry_runs,
     a_foreground_job_is_its_commands_alone,
     pages_neither_skip_nor_repeat_rows_of_one_instant,
+    pages_of_several_statuses_are_in_one_order,
 );
 
 async fn directive(bench: &Bench, lease: Lease) -> Directive {
@@ -169,4 +170,30 @@ async fn pages_neither_skip_nor_repeat_rows_of_one_instant(bench: &Bench) {
         assert!(seen.len() <= 5);
     }
     assert_eq!(seen, [5, 3, 2, 1, 4]);
+}
+
+async fn pages_of_several_statuses_are_in_one_order(bench: &Bench) {
+    for id in 0..12 {
+        let (status, kind) = (["PENDING", "SUCCESS", "UNKNOWN", "FAILED"][id % 4], ["X", "Y"][id / 8]);
+        bench
+            .sql(&format!(
+                "INSERT INTO table_process (process_id, table_id, status, process_type, create_time)
+                 VALUES ({id}, 1, '{status}', '{kind}', '2024-01-01 00:00:0{}')",
+                id / 3
+            ))
+            .await;
+    }
+    for table_id in [None, Some(1)] {
+        let (mut seen, mut after) = (Vec::new(), None);
+        for _ in 0..3 {
+            let statuses = vec![Status::Success, Status::Submitted, Status::Pending, Status::Success];
+            let filter =
+                ProcessFilter { table_id, statuses, process_type: Some("X".into()), after, ..Default::default() };
+            for next in bench.store.list_processes(filter, 4).await.unwrap() {
+                seen.push(next.process_id);
+                after = Some((icesweep_proto::time::epoch_ms(next.create_time.unwrap()), next.process_id));
+            }
+        }
+        assert_eq!(seen, [6, 5, 4, 2, 1, 0]);
+    }
 }
