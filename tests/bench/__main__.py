@@ -16,7 +16,10 @@ from bench.options import PEERS, SIZES, Bench
 from bench.report import MISSED, Row, markdown
 from harness.product import Cli, hide_cloud_credentials
 
-CASES = ["sweep", "live-set", "cached", "expiry", "s3-sweep", "memory", "dispatch", "crowded", "latency", "idle"]
+CASES = [
+    *("sweep", "live-set", "cached", "expiry", "s3-sweep", "memory"),
+    *("dispatch", "crowded", "latency", "idle", "upkeep"),
+]
 
 
 def parse() -> tuple[list[str], Bench]:

@@ -24,6 +24,7 @@ SCHEDULES = {
     "table-expire.enabled": "true",
     "expire-snapshots.interval": "3650d",
 }
+SCHEDULED = [f"--property={name}={value}" for name, value in SCHEDULES.items()]
 # The benchmark's own queries must not count as the product's scans.
 NO_SCANS = "SET enable_seqscan = off;"
 
@@ -78,9 +79,8 @@ class Fleet(Cluster):
     def discover(self, node: Listening, *catalogs: str) -> None:
         """Registers folders as filesystem catalogs, through a worker that then leaves."""
         worker = self.worker(node)
-        flags = [f"--property={name}={value}" for name, value in SCHEDULES.items()]
         for name in catalogs:
-            node.cli("catalog", "add", name, "--type", "filesystem", "--warehouse", self.folder / name, *flags)
+            node.cli("catalog", "add", name, "--type", "filesystem", "--warehouse", self.folder / name, *SCHEDULED)
         worker.terminate()
 
     def copy_tables(self, count: int) -> None:

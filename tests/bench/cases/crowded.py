@@ -30,6 +30,7 @@ FILTERS = [
     "--catalog small",
     "--action expire-snapshots",
     "--action purge-trash",
+    "--status success",
     "--status failed",
     "--status canceled",
     "--status running",

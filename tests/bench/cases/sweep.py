@@ -38,6 +38,8 @@ def compare(bench: Bench, folder: Path, count: int) -> Iterator[Row]:
     ours, row = sweep("icesweep", lambda: time_run(folder / "data-dir", "clean-orphan-files", table.folder))
     assert ours.json()["summary"]["files-deleted"] == str(count), ours.output
     yield from (row, floor_row, at_most("icesweep / `find`", ours.seconds / floor.seconds, 1.5))
+    journal = sum(file.stat().st_size for file in (folder / "data-dir").iterdir() if file.is_file())
+    yield Row("The journal", f"{journal / count:,.0f} bytes a file")
     if bench.wants("spark"):
         spark, row = sweep("Spark's call", lambda: peers.spark_sweep(bench, folder))
         yield from (row, at_least("Spark / icesweep", spark.seconds / ours.seconds, 20, spark.was_stopped))
