@@ -19,6 +19,11 @@ class Bench:
     def scaled(self, full: int, least: int = 1) -> int:
         return max(least, round(full * self.scale))
 
+    @property
+    def rounds(self) -> range:
+        """For work so short that a single run says little."""
+        return range(5 if self.scale >= 1 else 1)
+
     def wants(self, peer_or_size: str) -> bool:
         return peer_or_size not in self.without
 

@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,11 @@ class Timing:
 
     def json(self) -> Any:
         return json.loads(self.output)
+
+
+def median(timings: Iterable[Timing]) -> Timing:
+    ordered = sorted(timings, key=lambda timing: timing.seconds)
+    return ordered[len(ordered) // 2]
 
 
 def time_process(command: Sequence[object], env: Mapping[str, str] | None = None, limit: float = 0) -> Timing:

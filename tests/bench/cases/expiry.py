@@ -10,7 +10,7 @@ from bench import peers
 from bench.options import Bench
 from bench.report import Row, at_least, at_most, judged, timed
 from bench.tables import History, names_below
-from bench.timing import Timing, time_process
+from bench.timing import Timing, median, time_process
 from harness.product import Cli
 from harness.tables import load_folder
 
@@ -48,15 +48,20 @@ def row(snapshots: int, timing: Timing) -> Row:
     return timed(f"{snapshots - KEPT:,} of {snapshots:,} snapshots: icesweep", timing, f"{deleted:,} files deleted")
 
 
+def expire_with_java(bench: Bench, folder: Path, snapshots: int) -> Timing:
+    table = History(folder, snapshots)
+    bench.settle()
+    timing = peers.iceberg_core(bench, "expire", table.location, KEPT)
+    # Its incremental cleanup leaves the file that the oldest retained snapshot deleted.
+    check(table, tolerated=1)
+    return timing
+
+
 def against_java(bench: Bench, folder: Path, snapshots: int) -> Iterator[Row]:
-    ours = expire(bench, folder / "ours", snapshots)
+    ours = median(expire(bench, folder / f"ours-{number}", snapshots) for number in bench.rounds)
     yield row(snapshots, ours)
     if bench.wants("java"):
-        table = History(folder / "java", snapshots)
-        bench.settle()
-        java = peers.iceberg_core(bench, "expire", table.location, KEPT)
-        # Its incremental cleanup leaves the file that the oldest retained snapshot deleted.
-        check(table, tolerated=1)
+        java = median(expire_with_java(bench, folder / f"java-{number}", snapshots) for number in bench.rounds)
         yield timed("Java's `iceberg-core`", java)
         yield at_least("Java / icesweep", java.seconds / ours.seconds, 10)
 

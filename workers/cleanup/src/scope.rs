@@ -50,7 +50,9 @@ impl Scope {
     pub(crate) fn shows(&self, file: &Place) -> bool {
         // A key that is spelled oddly lies outside the listed prefix, unless that is spelled so too.
         let path = self.roots.iter().filter(|root| root.is_odd() == file.is_odd()).find_map(|root| file.below(root));
-        path.is_some_and(|path| !path.split('/').any(|name| (self.is_hidden)(name)))
+        // Searching is much faster than splitting, and few paths have any name that starts so.
+        let may_hide = |path: &str| path.starts_with(['.', '_']) || path.contains("/.") || path.contains("/_");
+        path.is_some_and(|path| !(may_hide(path) && path.split('/').any(|name| (self.is_hidden)(name))))
     }
 }
 

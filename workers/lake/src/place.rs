@@ -176,7 +176,9 @@ impl Place {
     }
 
     pub fn join(&self, relative: &str) -> Place {
-        let join = |folder: &str| [folder.trim_end_matches('/'), "/", relative].concat();
+        let join = |folder: &str| {
+            String::with_capacity(folder.len() + 1 + relative.len()) + folder.trim_end_matches('/') + "/" + relative
+        };
         Place { plain: join(&self.plain), odd: self.odd.as_deref().map(|odd| join(odd).into()) }
     }
 

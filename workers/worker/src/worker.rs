@@ -147,9 +147,7 @@ impl Worker {
             let attempts = self.running().clone();
             let running: Vec<Lease> = attempts.iter().map(|attempt| attempt.lease).collect();
             let own: Vec<_> = attempts.iter().filter(|attempt| attempt.lease.errand == for_errands).collect();
-            // Slots are refilled while their last jobs' ends are being reported. A single slot keeps strict turns.
-            let ending = own.iter().filter(|attempt| attempt.has_ended()).count().min(slots - 1);
-            let free = (slots + ending).saturating_sub(own.len()) as i32;
+            let free = free_slots(slots, own.len(), own.iter().filter(|attempt| attempt.has_ended()).count()) as i32;
             if free == 0 {
                 changed.await;
                 continue;
@@ -257,5 +255,24 @@ impl Worker {
 
     fn running(&self) -> MutexGuard<'_, Vec<Arc<Attempt>>> {
         self.running.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Slots are refilled while the ends of their last jobs are being reported. A single slot keeps strict turns.
+fn free_slots(slots: usize, held: usize, ended: usize) -> usize {
+    (slots + ended.min(slots.saturating_sub(1))).saturating_sub(held)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::free_slots;
+
+    #[test]
+    fn ended_jobs_free_their_slots_but_cannot_pile_up() {
+        assert_eq!(
+            [(0, 0), (4, 0), (4, 2), (4, 4), (7, 7)].map(|(held, ended)| free_slots(4, held, ended)),
+            [4, 0, 2, 3, 0]
+        );
+        assert_eq!(free_slots(1, 1, 1), 0);
     }
 }

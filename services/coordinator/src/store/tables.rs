@@ -71,7 +71,7 @@ pub(super) async fn find_names(database: &impl ConnectionTrait, ids: Vec<i64>) -
     let names = identifier::Entity::find().select_only().columns([TableId, CatalogName, DbName, TableName]);
     let rows = names.expr(path.into_query()).filter(TableId.is_in(ids)).into_tuple().all(database).await?;
     let named = |(table_id, catalog_name, db_name, table_name, path)| {
-        let identifier = identifier::Model { table_id, catalog_name, db_name, table_name, ..Default::default() };
+        let identifier = identifier::Model { table_id, catalog_name, db_name, table_name };
         (table_id, KnownTable { identifier, state: state::Model { table_id, path, ..Default::default() } })
     };
     Ok(rows.into_iter().map(named).collect())

@@ -1,7 +1,8 @@
 //! A bounded folder of the paths in large manifests. It is disposable: whatever goes wrong with it costs only time.
 //!
 //! An entry is named for its manifest's place, size and time, so one that is missing or has changed is never vouched
-//! for. It holds a checksum, then zstd of each live file's content code, size, path length and path.
+//! for. It holds a checksum, then zstd of each live file's content code, size, how much of the last
+//! path its own starts with, and the length and text of the rest.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read};
@@ -17,8 +18,8 @@ use crate::storage::{FileStat, MAX_FILE_BYTES};
 
 /// A smaller manifest is read about as fast as it is looked up.
 const SMALLEST_CACHED: i64 = 64 << 10;
-/// A change of format takes a new one.
-const EXTENSION: &str = "paths1";
+/// A change of format takes a new number. Entries of any number are evicted.
+const EXTENSION: &str = "paths2";
 
 #[derive(Debug)]
 pub struct ManifestCache {
@@ -47,23 +48,34 @@ impl Key {
 
 /// A manifest's live files, as it spells them.
 #[derive(Default)]
-pub(super) struct Paths(Vec<u8>);
+pub(super) struct Paths {
+    encoded: Vec<u8>,
+    last: String,
+}
 
 impl Paths {
     pub(super) fn push(&mut self, content: i64, size: u64, path: &str) {
-        self.0.push(content as u8);
-        self.0.extend(size.to_le_bytes());
-        self.0.extend((path.len() as u32).to_le_bytes());
-        self.0.extend(path.as_bytes());
+        let folder = &self.last[..self.last.rfind('/').map_or(0, |slash| slash + 1)];
+        let shared = u16::try_from(folder.len()).ok().filter(|_| path.starts_with(folder)).unwrap_or(0);
+        let rest = &path[shared.into()..];
+        self.encoded.push(content as u8);
+        self.encoded.extend(size.to_le_bytes());
+        self.encoded.extend(shared.to_le_bytes());
+        self.encoded.extend((rest.len() as u32).to_le_bytes());
+        self.encoded.extend(rest.as_bytes());
+        path.clone_into(&mut self.last);
     }
 
     /// `None` if they are malformed, or if `each` gives up.
     pub(super) fn try_for_each(&self, mut each: impl FnMut(i64, u64, &str) -> Option<()>) -> Option<()> {
-        let mut rest = self.0.as_slice();
+        let (mut rest, mut path) = (self.encoded.as_slice(), String::new());
         while let Some(content) = rest.split_off_first() {
             let size = u64::from_le_bytes(rest.split_off(..8)?.try_into().ok()?);
+            let shared = u16::from_le_bytes(rest.split_off(..2)?.try_into().ok()?);
             let length = u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
-            each((*content).into(), size, str::from_utf8(rest.split_off(..length as usize)?).ok()?)?;
+            path.truncate(path.get(..shared.into())?.len());
+            path.push_str(str::from_utf8(rest.split_off(..length as usize)?).ok()?);
+            each((*content).into(), size, &path)?;
         }
         Some(())
     }
@@ -89,7 +101,7 @@ impl ManifestCache {
         // The least recently used go first.
         let _ = file.set_modified(SystemTime::now());
         let size = zstd::zstd_safe::get_frame_content_size(packed).ok()??.min(MAX_FILE_BYTES);
-        zstd::bulk::decompress(packed, size as usize).ok().map(Paths)
+        zstd::bulk::decompress(packed, size as usize).ok().map(|encoded| Paths { encoded, ..Paths::default() })
     }
 
     pub(super) fn put(&self, key: Key, paths: &Paths) {
@@ -99,7 +111,7 @@ impl ManifestCache {
     }
 
     fn write(&self, key: Key, paths: &Paths) -> io::Result<()> {
-        let packed = zstd::bulk::compress(&paths.0, 1)?;
+        let packed = zstd::bulk::compress(&paths.encoded, 1)?;
         let contents = [&key.checksum(&packed)[..], &packed].concat();
         if !self.make_room(contents.len() as u64)? {
             return Ok(());
@@ -120,9 +132,9 @@ impl ManifestCache {
         }
         DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
         if size > *room {
-            let own = fs::read_dir(&self.folder)?
-                .flatten()
-                .filter(|entry| entry.path().extension() == Some(EXTENSION.as_ref()));
+            let own = fs::read_dir(&self.folder)?.flatten().filter(|entry| {
+                entry.path().extension().is_some_and(|extension| extension.as_encoded_bytes().starts_with(b"paths"))
+            });
             let mut entries: Vec<_> = own
                 .filter_map(|entry| {
                     entry.metadata().and_then(|stat| Ok((stat.modified()?, stat.len(), entry.path()))).ok()
@@ -158,11 +170,23 @@ mod tests {
     }
 
     #[test]
+    fn paths_come_back_as_they_went_in() {
+        let deep = format!("/{}/f", "é".repeat(40_000));
+        let given = ["/t/é/a", "/t/é/b", "/t/é/deeper/c", "/t/è/a", "/t/è/", "bare", "", &deep, &deep, "/t"];
+        let (mut paths, mut back) = (Paths::default(), Vec::new());
+        given.iter().for_each(|path| paths.push(2, 7, path));
+        paths
+            .try_for_each(|content, size, path| ((content, size) == (2, 7)).then(|| back.push(path.to_owned())))
+            .unwrap();
+        assert_eq!(back, given);
+    }
+
+    #[test]
     fn an_entry_that_is_cut_changed_or_misplaced_is_a_miss() {
         let folder = tempfile::tempdir().unwrap();
         let (cache, stored) = (ManifestCache::new(folder.path().join("new"), 1 << 20), paths(3));
         cache.put(Key(1), &stored);
-        assert_eq!(cache.get(Key(1)).unwrap().0, stored.0);
+        assert_eq!(cache.get(Key(1)).unwrap().encoded, stored.encoded);
         let whole = fs::read(cache.path(Key(1))).unwrap();
         fs::write(cache.path(Key(2)), &whole).unwrap();
         assert!(cache.get(Key(2)).is_none());
