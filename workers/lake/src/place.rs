@@ -91,6 +91,11 @@ fn split_scheme(text: &str) -> Option<(&str, &str)> {
     (is_scheme && (rest.starts_with('/') || scheme.eq_ignore_ascii_case("file"))).then_some((scheme, rest))
 }
 
+/// What comes before the slash in the paths below `folder`. A root with no host, as in `hdfs:///f`, keeps its own two.
+fn stem(folder: &str) -> &str {
+    if folder.ends_with("://") { folder } else { folder.trim_end_matches('/') }
+}
+
 fn tidy(mut root: String, path: &str) -> String {
     root.reserve(path.len() + 1);
     for segment in path.split('/').filter(|segment| !matches!(*segment, "" | ".")) {
@@ -170,21 +175,20 @@ impl Place {
         }
         match self.plain.rsplit_once('/') {
             Some(("", _)) => Place::plain("/".to_owned()),
-            Some((parent, _)) if !parent.ends_with('/') => Place::plain(parent.to_owned()),
+            Some((parent, _)) if stem(parent) == parent => Place::plain(parent.to_owned()),
             _ => self.clone(),
         }
     }
 
     pub fn join(&self, relative: &str) -> Place {
-        let join = |folder: &str| {
-            String::with_capacity(folder.len() + 1 + relative.len()) + folder.trim_end_matches('/') + "/" + relative
-        };
+        let join =
+            |folder: &str| String::with_capacity(folder.len() + 1 + relative.len()) + stem(folder) + "/" + relative;
         Place { plain: join(&self.plain), odd: self.odd.as_deref().map(|odd| join(odd).into()) }
     }
 
     /// The path below `folder`, if this place is below it. `data_backup` is not below `data`.
     pub fn below(&self, folder: &Place) -> Option<&str> {
-        self.plain.strip_prefix(folder.plain.trim_end_matches('/'))?.strip_prefix('/').filter(|rest| !rest.is_empty())
+        self.plain.strip_prefix(stem(&folder.plain))?.strip_prefix('/').filter(|rest| !rest.is_empty())
     }
 
     pub fn is_at_or_below(&self, folder: &Place) -> bool {
@@ -278,6 +282,13 @@ mod tests {
     fn another_host_or_scheme_is_another_place() {
         assert_eq!(place("file://other/t/f").local_path(), None);
         assert_eq!(place("hdfs:/t/f").as_str(), "hdfs:///t/f");
+    }
+
+    #[test]
+    fn a_root_with_no_host_is_a_folder_like_any_other() {
+        let (root, file) = (place("hdfs:/"), place("hdfs:/f"));
+        assert_eq!((root.join("f"), file.parent(), root.parent()), (file.clone(), root.clone(), root.clone()));
+        assert_eq!((file.below(&root), place("hdfs://host/f").below(&root)), (Some("f"), None));
     }
 
     #[test]

@@ -4,6 +4,7 @@
 
 use std::any::TypeId;
 use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
 use std::fmt;
 use std::io::BufRead;
 use std::rc::Rc;
@@ -74,7 +75,7 @@ impl Reader {
                 return Ok(known.clone());
             }
             let mut plain = schema::plain(&serde_json::from_str(text).map_err(|problem| problem.to_string())?)?;
-            let steps = plan(&plain, R::WANTED);
+            let steps = plan(&plain, R::WANTED)?;
             let tail = Shape::Record(cut_tail(&mut plain, &steps));
             let made_for = (text.to_owned(), TypeId::of::<R>());
             let reader = Reader { made_for, head: decoder_schema(&plain)?, root: Step::Enter(steps), tail };
@@ -136,22 +137,27 @@ fn decode<'a>(schema: &Schema, bytes: &'a [u8], seed: impl DeserializeSeed<'a>) 
     Ok(&bytes[bytes.len() - left..])
 }
 
-fn plan(schema: &Value, wanted: &[Wanted]) -> Vec<Step> {
+fn plan(schema: &Value, wanted: &[Wanted]) -> Result<Vec<Step>, String> {
+    let mut found = HashSet::new();
     let step = |field: &Value| {
         let is_it =
             |wanted: &&Wanted| field["field-id"].as_i64().map_or(field[OWN_NAME] == wanted.name, |id| id == wanted.id);
-        match wanted.iter().find(is_it) {
-            None => Step::Skip,
-            Some(Wanted { id, how: How::Plain, .. }) => Step::Take(*id),
-            Some(Wanted { id, how: How::Whole, .. }) => Step::Whole(*id),
-            Some(Wanted { how: How::Inside(inner), .. }) => Step::Enter(plan(&field["type"], inner)),
-            Some(Wanted { how: How::EachField, .. }) => {
+        let Some(Wanted { id, name, how }) = wanted.iter().find(is_it) else { return Ok(Step::Skip) };
+        // Readers would disagree on which of the two counts.
+        if !found.insert(id) {
+            return Err(format!("its schema has the field {name} twice"));
+        }
+        Ok(match how {
+            How::Plain => Step::Take(*id),
+            How::Whole => Step::Whole(*id),
+            How::Inside(inner) => Step::Enter(plan(&field["type"], inner)?),
+            How::EachField => {
                 let fields = (FIRST_PARTITION_FIELD_ID..).zip(fields_of(&field["type"]));
                 Step::Enter(
                     fields.map(|(usual, field)| Step::Whole(field["field-id"].as_i64().unwrap_or(usual))).collect(),
                 )
             }
-        }
+        })
     };
     fields_of(schema).iter().map(step).collect()
 }

@@ -1,5 +1,5 @@
 //! Passes over Avro values without decoding them. Most of a manifest is column statistics, which the library's own
-//! skipping takes twice as long to pass as it takes to inflate them.
+//! skipping takes longer to pass than it takes to inflate them.
 
 use serde_json::Value;
 

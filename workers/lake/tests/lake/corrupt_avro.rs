@@ -192,6 +192,18 @@ async fn a_rewrite_refuses_what_is_no_plain_record_where_it_adds_fields() {
     assert_refused(swapped.rewrite(&container(&json!("int"), "null", &[(1, long(1))])).await, "no records");
 }
 
+#[tokio::test]
+async fn a_field_that_is_there_twice_is_refused() {
+    let swapped = Swapped::new().await;
+    let mut by_name = entry_schema(SKIPPED, json!("int"));
+    by_name["fields"][1] = json!({"name": "status", "type": "long"});
+    let second_path = one_entry(100, json!("string"), &sized(b"s3://b/other"));
+    for contents in [second_path, container(&by_name, "null", &[(1, entry(&[0]))])] {
+        assert_refused(swapped.read(&contents).await, "twice");
+        assert_refused(swapped.read_entries(&contents).await, "twice");
+    }
+}
+
 /// PyIceberg defines a decimal's type again for each partition field that has it.
 #[tokio::test]
 async fn names_that_are_repeated_reused_or_forbidden_do_no_harm() {
