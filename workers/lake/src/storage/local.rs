@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
-use rustix::fs::{AtFlags, Dir, Mode, OFlags, unlinkat};
 
+use super::unlink::{checksum_of, delete_all, remove};
 use super::walk::{self, is_absent, stat_of};
 use super::{Child, FileStat, Found, MAX_FILE_BYTES, Skip, Storage, Transfer, too_large};
 use crate::{Error, Place, Result, blocking};
@@ -82,13 +82,7 @@ impl Storage for LocalDisk {
     }
 
     async fn delete(&self, files: Vec<Place>) -> Vec<Result<()>> {
-        let share = files.len().div_ceil(threads()).max(100);
-        let mut files = files.into_iter();
-        let shares = std::iter::from_fn(|| {
-            Some(files.by_ref().take(share).collect::<Vec<_>>()).filter(|share| !share.is_empty())
-        });
-        let deletes: Vec<_> = shares.map(|share| blocking(move || delete_each(&share))).collect();
-        futures::future::join_all(deletes).await.into_iter().flatten().collect()
+        blocking(move || delete_all(&files)).await
     }
 
     async fn move_files(&self, moves: Vec<(Place, Place)>) -> Vec<Result<Transfer>> {
@@ -167,58 +161,6 @@ fn create_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)
 }
 
-fn checksum_of(path: &Path) -> PathBuf {
-    path.with_file_name(format!(".{}.crc", path.file_name().unwrap_or_default().to_string_lossy()))
-}
-
-fn remove(path: &Path) -> io::Result<()> {
-    unless_gone(fs::remove_file(path))
-}
-
-fn unless_gone(removal: io::Result<()>) -> io::Result<()> {
-    match removal {
-        // A name that is too long to exist, as a long name's checksum can be, is gone too.
-        Err(error) if is_absent(&error) || error.kind() == ErrorKind::InvalidFilename => Ok(()),
-        other => other,
-    }
-}
-
-/// Keeps each folder open while it works there, which spares the system from walking the whole path each time.
-fn delete_each(files: &[Place]) -> Vec<Result<()>> {
-    fn folder_of(file: &Place) -> &str {
-        file.as_str().rsplit_once('/').unwrap_or_default().0
-    }
-    let mut results = Vec::with_capacity(files.len());
-    for siblings in files.chunk_by(|one, next| folder_of(one) == folder_of(next)) {
-        let folder = siblings[0].local_path().and_then(|_| open_folder(folder_of(&siblings[0])));
-        let has_checksums = folder.as_ref().is_none_or(|folder| may_hold_checksums(folder, siblings.len()));
-        results.extend(siblings.iter().map(|file| {
-            on("delete", file, |path| {
-                let Some(folder) = &folder else { return remove(path).and_then(|()| remove(&checksum_of(path))) };
-                let unlink =
-                    |name: &str| unless_gone(unlinkat(folder, name, AtFlags::empty()).map_err(io::Error::from));
-                unlink(file.name())?;
-                if has_checksums { unlink(&format!(".{}.crc", file.name())) } else { Ok(()) }
-            })
-        }));
-    }
-    results
-}
-
-/// Lists the folder, but only as far as that costs less than trying the checksum of each of `files` files.
-fn may_hold_checksums(folder: &File, files: usize) -> bool {
-    const FEW_FILES: usize = 100;
-    const NAMES_FOR_ONE_TRY: usize = 8;
-    let Some(names) = (files >= FEW_FILES).then(|| Dir::read_from(folder).ok()).flatten() else { return true };
-    names.enumerate().any(|(index, entry)| {
-        index > NAMES_FOR_ONE_TRY * files || !entry.is_ok_and(|entry| !entry.file_name().to_bytes().ends_with(b".crc"))
-    })
-}
-
-fn open_folder(folder: &str) -> Option<File> {
-    rustix::fs::open(folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).ok().map(File::from)
-}
-
 /// How many threads work on the disk for one job.
 pub(super) fn threads() -> usize {
     static THREADS: LazyLock<usize> =
@@ -275,21 +217,4 @@ fn remove_empty_folders(folder: &Path) -> io::Result<()> {
         }
     }
     fs::remove_dir(folder)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_lone_checksum_goes_with_its_file_however_many_files_go() {
-        for (going, staying) in [(1, 0), (150, 0), (100, 2_000)] {
-            let folder = tempfile::tempdir().unwrap();
-            let file = |name: String| Place::parse(folder.path().to_str().unwrap()).unwrap().join(&name);
-            let files: Vec<Place> = (0..going + staying).map(|number| file(number.to_string())).collect();
-            files.iter().chain([&file(".0.crc".into())]).for_each(|file| fs::write(file.as_str(), "").unwrap());
-            assert!(delete_each(&files[..going]).iter().all(Result::is_ok));
-            assert_eq!(fs::read_dir(&folder).unwrap().count(), staying);
-        }
-    }
 }

@@ -4,6 +4,7 @@ pub mod inventory;
 mod local;
 mod object;
 mod stores;
+mod unlink;
 mod walk;
 
 use std::io;
