@@ -4,7 +4,10 @@
 //! and it puts no bound on what a block unpacks to.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::io::{self, ErrorKind, Read};
+
+use flate2::Decompress;
 
 use super::skip;
 use crate::storage::MAX_FILE_BYTES;
@@ -163,10 +166,15 @@ impl ContainerWriter {
     }
 }
 
+thread_local! {
+    /// Kept, because its state is an aligned allocation, and one for each block would fragment the heap.
+    static INFLATER: RefCell<Decompress> = RefCell::new(Decompress::new(false));
+}
+
 fn unpack<'a>(codec: &[u8], packed: &'a [u8], limit: usize) -> io::Result<Cow<'a, [u8]>> {
     match codec {
         b"null" => return Ok(Cow::Borrowed(packed)),
-        b"deflate" => inflate(packed, limit),
+        b"deflate" => INFLATER.with_borrow_mut(|inflater| inflate(inflater, packed, limit)),
         b"zstandard" => read_bounded(zstd::Decoder::with_buffer(packed)?, limit),
         b"bzip2" => read_bounded(bzip2::bufread::BzDecoder::new(packed), limit),
         b"xz" => {
@@ -189,8 +197,9 @@ fn read_bounded(decoder: impl Read, limit: usize) -> io::Result<Vec<u8>> {
 }
 
 /// Straight into one buffer, which is faster than a reader's many small steps.
-fn inflate(packed: &[u8], limit: usize) -> io::Result<Vec<u8>> {
-    let (mut inflater, mut block) = (flate2::Decompress::new(false), Vec::new());
+fn inflate(inflater: &mut Decompress, packed: &[u8], limit: usize) -> io::Result<Vec<u8>> {
+    inflater.reset(false);
+    let mut block = Vec::new();
     loop {
         block.reserve_exact(block.len().max(4 * packed.len()).min(limit - block.len()) + 1);
         let rest = &packed[inflater.total_in() as usize..];
@@ -216,4 +225,19 @@ fn unpack_snappy(packed: &[u8], limit: usize) -> io::Result<Vec<u8>> {
 fn check_size(size: usize, limit: usize) -> io::Result<()> {
     let too_large = || format!("the file would grow to more than {MAX_RATIO} times its size, or to more than 1 GiB");
     (size <= limit).then_some(()).ok_or_else(|| io::Error::other(too_large()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_block_leaves_nothing_behind_for_the_next() {
+        let (text, mut packed) = ("0123456789".repeat(100), Vec::new());
+        flate2::bufread::DeflateEncoder::new(text.as_bytes(), Default::default()).read_to_end(&mut packed).unwrap();
+        for (bad, limit) in [(&packed[..packed.len() / 2], 1_000), (&[0xff; 9][..], 1_000), (&packed[..], 10)] {
+            assert!(unpack(b"deflate", bad, limit).is_err());
+            assert_eq!(unpack(b"deflate", &packed, 1_000).unwrap(), text.as_bytes());
+        }
+    }
 }
