@@ -1,4 +1,4 @@
-//! A list of files that takes little memory: each path is stored as what it adds to the one before.
+//! A list of files that takes little memory: each path is stored as how it differs from the one before.
 
 use icesweep_lake::Place;
 
@@ -16,8 +16,8 @@ pub(crate) struct Files {
 #[derive(Debug, Default, Clone)]
 struct Chunk {
     items: Vec<Item>,
-    /// What each path adds, end to end.
-    additions: String,
+    /// Of each path, what lies between the start and the end that it shares with the one before.
+    middles: String,
     /// By position. Few kinds of file have them.
     rows: Vec<(usize, Box<Rows>)>,
     last_path: String,
@@ -28,34 +28,47 @@ struct Item {
     size: u64,
     /// `i64::MIN` if it is not known.
     modified_ms: i64,
-    added: u32,
-    shared: u16,
+    shared_start: u8,
+    middle: u32,
+    shared_end: u8,
     kind: Kind,
     state: State,
+}
+
+fn alike(one: impl Iterator<Item = u8>, other: impl Iterator<Item = u8>) -> usize {
+    one.zip(other).take(u8::MAX.into()).take_while(|(a, b)| a == b).count()
 }
 
 impl Chunk {
     fn push(&mut self, Entry { place, size, modified_ms, kind, state, rows }: Entry) {
         let path = place.written();
-        let alike = path.bytes().zip(self.last_path.bytes()).take(u16::MAX.into()).take_while(|(a, b)| a == b).count();
-        let shared = path.floor_char_boundary(alike);
+        let start = path.floor_char_boundary(alike(path.bytes(), self.last_path.bytes()));
+        let end =
+            path.ceil_char_boundary(path.len() - alike(path[start..].bytes().rev(), self.last_path.bytes().rev()));
         self.rows.extend(rows.map(|rows| (self.items.len(), rows)));
-        let (modified_ms, added) = (modified_ms.unwrap_or(i64::MIN), (path.len() - shared) as u32);
-        self.items.push(Item { size, modified_ms, added, shared: shared as u16, kind, state });
-        self.additions.push_str(&path[shared..]);
+        self.items.push(Item {
+            size,
+            modified_ms: modified_ms.unwrap_or(i64::MIN),
+            shared_start: start as u8,
+            middle: (end - start) as u32,
+            shared_end: (path.len() - end) as u8,
+            kind,
+            state,
+        });
+        self.middles.push_str(&path[start..end]);
         path.clone_into(&mut self.last_path);
         if self.items.len() == CHUNK {
             self.items.shrink_to_fit();
-            self.additions.shrink_to_fit();
+            self.middles.shrink_to_fit();
         }
     }
 
     fn unpack(self) -> impl Iterator<Item = Entry> {
         let (mut path, mut start, mut rows) = (String::new(), 0, self.rows.into_iter().peekable());
         self.items.into_iter().enumerate().filter_map(move |(index, item)| {
-            path.truncate(item.shared.into());
-            path.push_str(&self.additions[start..start + item.added as usize]);
-            start += item.added as usize;
+            let (middle, last_end) = (start..start + item.middle as usize, path.len() - usize::from(item.shared_end));
+            start = middle.end;
+            path = [&path[..item.shared_start.into()], &self.middles[middle], &path[last_end..]].concat();
             Some(Entry {
                 rows: rows.next_if(|(position, _)| *position == index).map(|(_, rows)| rows),
                 place: Place::parse(&path)?,
@@ -116,12 +129,13 @@ mod tests {
     #[test]
     fn files_come_back_as_they_went_in() {
         let long = format!("/{}", "é".repeat(40_000));
-        let paths = ["/t/é", "/t/è", "/t/è", "/t", "s3://b/t//f", "s3://b/t/f", &long, &long];
+        let paths =
+            ["/t/é", "/t/è", "/t/è", "/t", "s3://b/t//f", "s3://b/t/f", "/aa", "/aaa", "/é", "/©", &long, &long];
         let entry = |index: usize| Entry {
             modified_ms: index.is_multiple_of(2).then_some(-1),
             rows: index.is_multiple_of(3).then(|| Box::new(Rows { partition: index.to_string(), count: 1, offset: 4 })),
             ..Entry::new(
-                Place::parse(paths[if index < 8 { index } else { index % 6 }]).unwrap(),
+                Place::parse(paths[if index < paths.len() { index } else { index % 10 }]).unwrap(),
                 index as u64,
                 Kind::Data,
             )

@@ -18,7 +18,7 @@ pub(crate) use self::traffic::REQUESTS_AT_ONCE;
 pub use self::traffic::{KINDS as REQUEST_KINDS, RequestKind, Traffic};
 use crate::detached;
 use crate::properties::{Lookup, misconfigured};
-use crate::storage::{MAX_FILE_BYTES, too_large};
+use crate::storage::{MAX_FILE_BYTES, buffer_for, too_large};
 
 const FIRST_WAIT: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
@@ -99,9 +99,13 @@ impl Sender {
         let sent = timeout(self.patience.saturating_add(upload_time), request.send());
         let mut response = sent.await.map_err(silent)?.map_err(broken)?;
 
-        let mut body = Vec::new();
+        let (announced, mut body) = (response.content_length().unwrap_or(0), Vec::new());
         while let Some(chunk) = timeout(self.patience, response.chunk()).await.map_err(silent)?.map_err(broken)? {
-            if response.content_length().unwrap_or(0).max((body.len() + chunk.len()) as u64) > MAX_FILE_BYTES {
+            // Not sooner: the answer to a HEAD may announce any size, and has no body.
+            if body.is_empty() {
+                body = buffer_for(announced)?;
+            }
+            if (body.len() + chunk.len()) as u64 > MAX_FILE_BYTES {
                 return Err(too_large());
             }
             body.extend_from_slice(&chunk);

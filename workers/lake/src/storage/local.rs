@@ -10,7 +10,7 @@ use futures::stream::BoxStream;
 
 use super::unlink::{checksum_of, delete_all, remove};
 use super::walk::{self, is_absent, stat_of};
-use super::{Child, FileStat, Found, MAX_FILE_BYTES, Skip, Storage, Transfer, too_large};
+use super::{Child, FileStat, Found, Skip, Storage, Transfer, buffer_for};
 use crate::{Error, Place, Result, blocking};
 
 #[derive(Debug, Default, Clone, Copy)]
@@ -20,10 +20,9 @@ pub struct LocalDisk;
 impl Storage for LocalDisk {
     async fn read(&self, file: &Place) -> Result<Vec<u8>> {
         run("read", file, |path| {
-            if fs::metadata(path)?.len() > MAX_FILE_BYTES {
-                return Err(too_large());
-            }
-            fs::read(path)
+            let mut file = File::open(path)?;
+            let mut contents = buffer_for(file.metadata()?.len())?;
+            file.read_to_end(&mut contents).map(|_| contents)
         })
         .await
     }

@@ -26,6 +26,22 @@ pub(crate) fn too_large() -> io::Error {
     io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than the limit of 1 GiB")
 }
 
+/// An empty buffer for a file of this size, unless that is past the limit.
+///
+/// glibc keeps freed blocks of up to 32 MiB in each thread's heap, so a large file gets a buffer beyond that size, which
+/// goes back to the system. The part that is never filled takes no memory.
+pub(crate) fn buffer_for(size: u64) -> io::Result<Vec<u8>> {
+    const LARGE: u64 = 1 << 20;
+    const NEVER_KEPT: u64 = 33 << 20;
+    let mut buffer = Vec::new();
+    match size {
+        ..LARGE => buffer.try_reserve_exact(size as usize)?,
+        LARGE..=MAX_FILE_BYTES => buffer.try_reserve_exact(size.max(NEVER_KEPT) as usize)?,
+        _ => return Err(too_large()),
+    }
+    Ok(buffer)
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct FileStat {
     pub size: u64,
