@@ -45,7 +45,7 @@ class GeneratedBucket:
         numbers = range(first, min(first + FILES_A_DAY, self.listed))
         urls = (f"s3://lake/{data_key(number)}" for number in numbers if number % STRIDE)
         files = Files(ADDED, 1, 10_000 + first // FILES_A_DAY, urls)
-        return self._table.cached_manifest(first, len(numbers) // STRIDE * (STRIDE - 1), [files], statistics=False)
+        return self._table.cached_manifest(first, len(numbers) // STRIDE * (STRIDE - 1), [files])
 
     def __call__(self, request: Request) -> Response:
         if is_list(request):

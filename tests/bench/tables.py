@@ -100,11 +100,11 @@ class Writer:
         ]
         return Manifest(self.url(name), (self.folder / name).stat().st_size, snapshot, *counts)
 
-    def cached_manifest(self, number: int, count: int, groups: Iterable[Files], statistics: bool) -> Manifest:
+    def cached_manifest(self, number: int, count: int, groups: Iterable[Files]) -> Manifest:
         """Of `count` files that the first snapshot added, and that need not exist. An earlier run's is reused."""
         name = f"metadata/{unique(number)}-m1.avro"
         if not (file := self.folder / name).exists():
-            avro.write_manifest(draft := file.with_name(f".{file.name}"), groups, None if statistics else 1000)
+            avro.write_manifest(draft := file.with_name(f".{file.name}"), groups, None)
             draft.rename(file)
         self._backdate(name)
         return Manifest(self.url(name), file.stat().st_size, 1, added=count)

@@ -41,7 +41,7 @@ class WideTable(Writer):
 
     def _large_manifest(self, day: int) -> Manifest:
         urls = (self.url(data_name(number, day)) for number in range(day * self._each, (day + 1) * self._each))
-        return self.cached_manifest(day, self._each, [Files(ADDED, 1, day, urls)], statistics=True)
+        return self.cached_manifest(day, self._each, [Files(ADDED, 1, day, urls)])
 
     def append(self) -> None:
         self.put(name := data_name(-2, 0), parquet())

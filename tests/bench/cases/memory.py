@@ -1,4 +1,4 @@
-"""Sweep a generated S3 listing with a worker process. The server, in Python, shares the cores."""
+"""Sweep a generated S3 listing with a worker process. Each live entry has 20 columns of statistics."""
 
 import time
 from collections.abc import Iterator
