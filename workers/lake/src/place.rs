@@ -62,7 +62,8 @@ impl Spelling {
             ("s3a" | "s3n", host) => format!("s3://{host}"),
             ("gcs", host) => format!("gs://{host}"),
             ("abfs" | "abfss" | "wasb" | "wasbs" | "az", host) => {
-                format!("abfss://{}", host.replacen(".blob.", ".dfs.", 1))
+                // Twice, since the matches in `.blob.blob.` overlap, and a plain spelling must parse as itself.
+                format!("abfss://{}", host.replace(".blob.", ".dfs.").replace(".blob.", ".dfs."))
             }
             (scheme, host) => format!("{scheme}://{host}"),
         };
@@ -282,6 +283,13 @@ mod tests {
     fn another_host_or_scheme_is_another_place() {
         assert_eq!(place("file://other/t/f").local_path(), None);
         assert_eq!(place("hdfs:/t/f").as_str(), "hdfs:///t/f");
+    }
+
+    #[test]
+    fn a_plain_spelling_parses_as_itself() {
+        for text in ["wasb://c@a.blob.x.blob.net/f", "wasb://c@a.blob.blob.blob.blob.net/f"] {
+            assert_eq!(place(place(text).as_str()), place(text));
+        }
     }
 
     #[test]
