@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustix::fs::{AtFlags, Dir, Mode, OFlags, unlinkat};
 
-use super::local::{on, threads};
+use super::local::{on, on_threads};
 use super::walk::is_absent;
 use crate::{Place, Result};
 
@@ -24,13 +23,7 @@ pub(super) fn delete_all(files: &[Place]) -> Vec<Result<()>> {
         let unclaimed = std::iter::from_fn(|| folders.get(next.fetch_add(1, Ordering::Relaxed)));
         unclaimed.chain(&folders).flat_map(Folder::delete_rest).collect::<Vec<_>>()
     };
-    let mut results = std::thread::scope(|scope| {
-        let helpers: Vec<_> = (1..threads().min(files.len() / FEW_FILES)).map(|_| scope.spawn(work)).collect();
-        let mut results = work();
-        results
-            .extend(helpers.into_iter().flat_map(|helper| helper.join().unwrap_or_else(|panic| resume_unwind(panic))));
-        results
-    });
+    let mut results: Vec<_> = on_threads(files.len() / FEW_FILES, work).into_iter().flatten().collect();
     results.sort_by_key(|(position, _)| *position);
     results.into_iter().map(|(_, result)| result).collect()
 }

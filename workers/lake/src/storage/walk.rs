@@ -2,7 +2,6 @@
 
 use std::fs::{self, DirEntry, Metadata};
 use std::io::{self, ErrorKind};
-use std::panic::resume_unwind;
 use std::sync::{Mutex, PoisonError};
 use std::time::UNIX_EPOCH;
 
@@ -10,7 +9,7 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use tokio::sync::mpsc;
 
-use super::local::{on, threads};
+use super::local::{on, on_threads, threads};
 use super::{FileStat, Found, Skip};
 use crate::{Place, Result, blocking};
 
@@ -60,15 +59,9 @@ pub(super) fn stream(root: Place, skip: Skip) -> BoxStream<'static, Result<Vec<F
                 list(&folder, &skip, &mut folders, chunks)?;
             }
         }
-        let (count, shared, sender) = (threads().min(folders.len()), Mutex::new(folders), &chunks.sender);
+        let (count, shared, sender) = (folders.len(), Mutex::new(folders), &chunks.sender);
         let work = || walk_shared(&shared, &skip, Chunks { chunk: Vec::new(), sender: sender.clone() });
-        let rests = std::thread::scope(|scope| {
-            let walkers: Vec<_> = (0..count).map(|_| scope.spawn(work)).collect();
-            walkers
-                .into_iter()
-                .map(|walker| walker.join().unwrap_or_else(|panic| resume_unwind(panic)))
-                .collect::<Result<Vec<_>>>()
-        })?;
+        let rests = on_threads(count, work).into_iter().collect::<Result<Vec<_>>>()?;
         chunks.chunk.extend(rests.into_iter().flatten());
         Ok(())
     })
