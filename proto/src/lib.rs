@@ -28,3 +28,11 @@ impl v1::process::Status {
 pub fn fit_message(message: &str) -> String {
     message.chars().take(MAX_FAIL_MESSAGE_CHARS).map(|c| if c == '\0' { '\u{fffd}' } else { c }).collect()
 }
+
+/// The start that all paths in one store share, as messages spell it: `s3://bucket/`, or `/` for any local disk.
+pub fn store_of(path: &str) -> String {
+    match path.split_once("://").filter(|_| !path.starts_with('/')) {
+        Some((scheme, rest)) => format!("{scheme}://{}/", rest.split('/').next().unwrap_or_default()),
+        None => "/".to_owned(),
+    }
+}

@@ -93,6 +93,9 @@ settings! {
     DEAD_TABLES = "safety.dead-table-uuids", "", Kind::Uuids;
     OUTSIDE_LOCATIONS = "safety.allowed-outside-locations", "", Kind::List;
     EXCLUSIVE_LOCATIONS = "safety.exclusive-locations", "", Kind::List;
+    WHOLE_LOCATION = "safety.sweep-whole-location", "false", Kind::Flag;
+    FORMER_OWNERS = "safety.former-owners", "", Kind::Choices(&["delta", "hudi", "nessie", "paimon", "xtable"]);
+    EXPIRE_DAMAGED = "safety.expire-when-damaged", "false", Kind::Flag;
     CHECK_TOTALS = "safety.check-snapshot-totals", "true", Kind::Flag;
     BRAKE_PERCENT = "safety.brake.max-percent", "50", Kind::Percent;
     BRAKE_FILES = "safety.brake.min-files", "1000", Kind::Count;

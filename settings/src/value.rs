@@ -23,6 +23,8 @@ pub(crate) enum Kind {
     /// A duration that may have a minus sign.
     SignedSpan(Duration),
     Choice(&'static [&'static str]),
+    /// Any of these, separated by commas.
+    Choices(&'static [&'static str]),
     Zone,
     Cron,
     Window,
@@ -44,7 +46,7 @@ impl Kind {
             Kind::Cron => timetable::cron(text).map(drop),
             Kind::Window => Window::parse(text).map(drop),
             Kind::TimePattern => TimePattern::parse(text).map(drop),
-            Kind::Uuids | Kind::List => self.list(text).map(drop),
+            Kind::Uuids | Kind::List | Kind::Choices(_) => self.list(text).map(drop),
             Kind::Patterns => Patterns::parse(text).map(drop),
             Kind::Text => Ok(()),
         }
@@ -82,6 +84,7 @@ impl Kind {
         let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
         match self {
             Kind::Uuids => items.map(uuid).collect(),
+            Kind::Choices(choices) => items.map(|item| Kind::Choice(choices).choice(item).map(str::to_owned)).collect(),
             _ => Ok(items.map(str::to_owned).collect()),
         }
     }

@@ -51,6 +51,7 @@ interface Table {
   snapshotCount: string;
   schedules: Schedule[];
   problem: string;
+  damage: string;
 }
 
 interface Prospect {

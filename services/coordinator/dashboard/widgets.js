@@ -177,6 +177,7 @@ export function outcome({ progress, failMessage, summary, dryRun }) {
         ["expired-data-files-cleaned", "expired-data-files-size-bytes", "dropped"],
         ["dangling-delete-files-cleaned", "dangling-delete-files-size-bytes", "dropped"],
         ["files-trashed", "bytes-trashed", "trashed"],
+        ["files-tagged", "bytes-tagged", "tagged"],
         ["files-deleted", "bytes-freed", "deleted"],
         ["files-restored", "bytes-restored", "restored"],
       ];
@@ -207,10 +208,10 @@ export function timetable({ cron, interval = "0", window, timeZone }) {
 }
 
 /** @param {Table} table */
-export function trouble({ schedules, problem }) {
+export function trouble({ schedules, problem, damage }) {
   const failing = schedules.filter((schedule) => schedule.consecutiveFailures > 0);
   const texts = failing.map((one) => `${one.action} failed ${counted(one.consecutiveFailures, "time")} in a row`);
-  return [...texts, problem].filter(Boolean).join("; ");
+  return [damage && `damaged: ${damage}`, ...texts, problem].filter(Boolean).join("; ");
 }
 
 /** @param {{ catalog?: string, table?: string }} scope */

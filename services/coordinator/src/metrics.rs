@@ -30,7 +30,7 @@ pub(crate) struct Metrics {
     pub takeovers: IntCounterVec,
     pub buckets_owned: Gauge,
     database_up: Gauge,
-    cluster: [Gauge; 10],
+    cluster: [Gauge; 11],
 }
 
 pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
@@ -70,6 +70,7 @@ pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
             gauge("pauses", "Pauses in force."),
             gauge("tables_unhealthy", "Tables with a schedule that has failed three times in a row."),
             gauge("plans_to_review", "Sweeps that the brake has stopped."),
+            gauge("tables_damaged", "Tables that were found to lack a file, and have not been verified whole since."),
         ],
     }
 });
@@ -96,7 +97,7 @@ pub(crate) fn routes(store: Store) -> Router {
 }
 
 /// In the order of [`Metrics::cluster`].
-async fn read_cluster(store: &Store) -> Result<[f64; 10]> {
+async fn read_cluster(store: &Store) -> Result<[f64; 11]> {
     let (queue, status) = (store.queue().await?, store.cluster_status().await?);
     Ok([
         queue.pending_count as f64,
@@ -109,5 +110,6 @@ async fn read_cluster(store: &Store) -> Result<[f64; 10]> {
         status.pauses.len() as f64,
         store.count_unhealthy_tables().await? as f64,
         store.count_plans_to_review().await? as f64,
+        store.damaged_tables().await?.len() as f64,
     ])
 }

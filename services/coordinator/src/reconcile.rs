@@ -26,6 +26,7 @@ pub(crate) async fn run(context: Arc<Context>, mut holdings: Option<watch::Recei
     let mut wakes = context.wakes.listen(Topic::Ownership);
     let (mut next_trim, mut next_search) = (Instant::now(), Instant::now());
     loop {
+        report(context.store.watch_clock().await);
         let authority = match &mut holdings {
             Some(holdings) => Authority::Buckets(holdings.borrow_and_update().buckets.clone()),
             None => Authority::Foreground,

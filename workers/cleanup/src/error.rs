@@ -22,6 +22,12 @@ pub enum Error {
         #[source]
         cause: lake::Error,
     },
+    #[error(
+        "{doubt}, and discovery could not find out: {}. Mend that, leave out what cannot be read with \
+         discovery.exclude, or remove that catalog",
+        gaps.join("; ")
+    )]
+    DiscoveryIncomplete { doubt: String, gaps: Vec<String> },
     #[error("the table needs {0}, which is missing, so nothing was swept; `icesweep table verify` shows the damage")]
     LiveFileMissing(lake::Place),
     #[error("the listing shows only {listed} of {expected} live files, so it cannot be trusted")]
@@ -52,11 +58,20 @@ impl Error {
                 cause.may_pass()
             }
             Error::Journal(_)
+            | Error::DiscoveryIncomplete { .. }
             | Error::ListingIncomplete { .. }
             | Error::TableMoved(_)
             | Error::TooManyConflicts(_)
             | Error::CommitUnknown(_) => true,
             Error::Setting(_) | Error::Refused(_) | Error::LiveFileMissing(_) | Error::Damage(_) => false,
+        }
+    }
+
+    /// The file that is missing or corrupt, if that is what went wrong.
+    pub(crate) fn damaged_file(&self) -> Option<&lake::Place> {
+        match self {
+            Error::Lake(lake::Error::Corrupt { place, .. }) => Some(place),
+            _ => self.missing_file(),
         }
     }
 

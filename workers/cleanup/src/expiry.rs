@@ -7,17 +7,18 @@ use icesweep_lake::metadata::{Change, Removal, Snapshot, Unused};
 
 use crate::commit::{self, Sent};
 use crate::delete::{Deleter, old_versions};
-use crate::guards::Guarded;
 use crate::journal::Entry;
 use crate::live::{Hold, LiveSet};
 use crate::path_set::PathSet;
 use crate::plan::{Plan, SavedPlan};
+use crate::reach::Rigour;
 use crate::retention::{self, Retention};
+use crate::safety::Guarded;
 use crate::{Error, Job, Mode, Result, trash, unused};
 
 pub(crate) async fn run(job: &Job, guarded: &Guarded) -> Result<()> {
     let table = &guarded.table;
-    let trash = trash::for_job(job, guarded)?;
+    let trash = trash::for_job(job, guarded).await?;
     let saved = SavedPlan::load(job, table).await?;
     let limit = saved.as_ref().map(|saved| &saved.removal);
     let mut retention = Retention::decide(&table.metadata, &guarded.settings, job.now_ms, limit)?;
@@ -27,6 +28,9 @@ pub(crate) async fn run(job: &Job, guarded: &Guarded) -> Result<()> {
         job.report.skip(reason);
         retention = Retention::decide(&table.metadata, &guarded.settings, job.now_ms, Some(&Removal::default()))?;
         change = Change::default();
+    }
+    if let Some(reason) = guarded.damage_hold()?.filter(|_| !change.is_empty()) {
+        return Err(Error::Refused(reason));
     }
     describe(job, &retention, &change.unused);
     if change.is_empty() && job.mode != Mode::DryRun && !Deleter::has_work(job, table).await? {
@@ -95,7 +99,9 @@ pub(crate) async fn plan(job: &Job, guarded: &Guarded, retention: &Retention) ->
             None => plan.files.push(file),
         }
     };
-    live.reach.clone().walk(table, doomed, live.rigour, &job.report, judge).await?;
+    let mut reach = live.reach.clone();
+    reach.walk(table, doomed, Rigour::AllowDamage, &job.report, judge).await?;
+    job.report.note_list("gaps", reach.gaps.values());
     Ok((plan, live))
 }
 

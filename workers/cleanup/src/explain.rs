@@ -1,22 +1,23 @@
 //! `table explain`: where a table's bytes are, and what holds them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::TryStreamExt;
 use icesweep_lake::metadata::Snapshot;
-use icesweep_lake::storage::Found;
+use icesweep_lake::storage::{Found, Skip};
 use icesweep_lake::{self as lake, Place};
 use icesweep_settings::cause_chain;
 
-use crate::guards::{self, Guarded};
 use crate::job::GC_DISABLED;
 use crate::journal::Entry;
 use crate::live::{self, Hold, LiveSet};
 use crate::path_set::PathSet;
 use crate::plan::Tally;
 use crate::reach::Reach;
+use crate::report::abridged;
 use crate::retention::{Reason, Retention};
+use crate::safety::{Guarded, damage};
 use crate::{Error, Job, Result, expiry, orphans, trash};
 
 #[derive(Debug, Default)]
@@ -39,42 +40,70 @@ pub struct Share {
 pub async fn explain(job: &Job) -> Result<Explanation> {
     let mut explanation = Explanation::default();
     let table = job.load().await?;
-    let neighbours = job.open(&table).await?;
-    let guarded = match guards::check(job, table.clone(), &neighbours).await {
-        Ok(guarded) => guarded,
-        Err(error) => {
-            explanation.note_refusal(error)?;
-            Guarded { settings: job.settings(&table), table, rivals: Vec::new() }
-        }
-    };
+    let around = job.open(&table).await?;
+    let mut guarded = Guarded::unchecked(job, table, &around).await?;
+    match &guarded.owner {
+        Some(owner) => explanation.notes.push(owner.to_string()),
+        None => guarded.check_without_discovery(job, around).await.or_else(|error| explanation.note_refusal(error))?,
+    }
     if !guarded.settings.gc_enabled()? {
         explanation.notes.push(GC_DISABLED.to_owned());
     }
-    let may_clean = explanation.notes.is_empty();
-
-    let retention = Retention::decide(&guarded.table.metadata, &guarded.settings, job.now_ms, None)?;
-    explanation.add_retained(job, &guarded, &retention).await?;
-    explanation.add_metadata(job, &guarded).await?;
-
-    let (plan, mut live) = expiry::plan(job, &guarded, &retention).await?;
-    let obstacle = guarded.reason_not_to_commit();
-    explanation.add("expirable", "", plan.tally(), may_clean && obstacle.is_none());
-    explanation.notes.extend(obstacle);
-    explanation.add_kept(&plan.kept);
-
-    live.add_table(&guarded.table, &job.report).await?;
-    match orphans::find(job, &guarded, &live).await {
-        Ok(orphans) => {
-            explanation.add("orphans", "", orphans.plan.tally(), may_clean);
-            explanation.add_kept(&orphans.plan.kept);
-        }
-        Err(error) => explanation.note_refusal(error)?,
+    match explanation.add_shares(job, &guarded).await {
+        Ok(()) => Ok(explanation),
+        Err(error) => Err(damage::assess(job, &guarded.table, error).await),
     }
-    explanation.add("trash", "", trash_tally(job, &guarded.table.location).await?, false);
-    Ok(explanation)
 }
 
 impl Explanation {
+    async fn add_shares(&mut self, job: &Job, guarded: &Guarded) -> Result<()> {
+        let may_clean = self.notes.is_empty();
+        let retention = Retention::decide(&guarded.table.metadata, &guarded.settings, job.now_ms, None)?;
+        self.add_retained(job, guarded, &retention).await?;
+        self.add_metadata(job, guarded).await?;
+
+        let (plan, mut live) = expiry::plan(job, guarded, &retention).await?;
+        let obstacle = guarded.reason_not_to_commit().or(guarded.damage_hold()?);
+        self.add("expirable", "", plan.tally(), may_clean && obstacle.is_none());
+        self.notes.extend(obstacle);
+        self.add_kept(&plan.kept);
+
+        let searched = match live.add_table(&guarded.table, &job.report).await {
+            Ok(()) => orphans::find(job, guarded, &live).await,
+            Err(error) => Err(error),
+        };
+        match searched {
+            Ok(orphans) => {
+                self.add("orphans", "", orphans.plan.tally(), may_clean);
+                self.add_kept(&orphans.plan.kept);
+                self.add_left_out(job, guarded, &live, &orphans.left_out).await?;
+            }
+            Err(error) => self.note_refusal(damage::assess(job, &guarded.table, error).await)?,
+        }
+        let trash = tally_below(job, &trash::root(&guarded.table.location), Arc::new(|_| false), |_| true).await?;
+        self.add("trash", "", trash, false);
+        Ok(())
+    }
+
+    /// Counts what nothing names in the parts of the location that a sweep does not look in.
+    async fn add_left_out(
+        &mut self,
+        job: &Job,
+        guarded: &Guarded,
+        live: &LiveSet,
+        within: &BTreeSet<Place>,
+    ) -> Result<()> {
+        let (location, scope) = (&guarded.table.location, &live.scope);
+        let folders = abridged(scope.left_out.iter().chain(within).collect::<BTreeSet<_>>());
+        self.notes.extend(folders.map(|folders| format!("a sweep leaves out {folders}")));
+        if !within.is_empty() {
+            self.notes.push(orphans::whole_location_advice(location));
+            let is_unnamed = |file: &Place| !scope.shows(file) && live.hold_on(file).is_none();
+            self.add("left-out", "", tally_below(job, location, scope.is_hidden.clone(), is_unnamed).await?, false);
+        }
+        Ok(())
+    }
+
     fn add(&mut self, holder: &'static str, name: &str, tally: Tally, reclaimable: bool) {
         if let Some(share) = self.shares.iter_mut().find(|share| share.holder == holder && share.name == name) {
             share.files += tally.files;
@@ -154,12 +183,15 @@ impl Explanation {
     }
 }
 
-async fn trash_tally(job: &Job, location: &Place) -> Result<Tally> {
+async fn tally_below(job: &Job, folder: &Place, skip: Skip, counts: impl Fn(&Place) -> bool) -> Result<Tally> {
     let mut tally = Tally::default();
-    let mut chunks = job.storage.walk(&trash::root(location), Arc::new(|_| false));
+    let mut chunks = job.storage.walk(folder, skip);
     while let Some(chunk) = chunks.try_next().await? {
+        job.report.advance(chunk.len());
         for found in chunk {
-            if let Found::File(_, stat) = found {
+            if let Found::File(file, stat) = found
+                && counts(&file)
+            {
                 tally.add(stat.size);
             }
         }

@@ -5,8 +5,8 @@ use icesweep_lake::storage::{Access, Storage};
 use icesweep_lake::{Table, TableName};
 use icesweep_settings::{Action, Properties, Settings};
 
-use crate::guards::{self, Guarded};
-use crate::journal::Neighbour;
+use crate::journal::Surroundings;
+use crate::safety::{self, damage, owners};
 use crate::{Error, Journal, Report, Rest, Result, drops, expiry, restore, scope, sweep, tags, trash};
 
 /// Why a job runs, and how far it goes.
@@ -47,16 +47,16 @@ impl Job {
             return restore::run(self).await;
         }
         let table = self.load().await?;
-        let neighbours = self.open(&table).await?;
+        let around = self.open(&table).await?;
         let settings = self.settings(&table);
         if let Some(reason) = self.reason_to_skip(action, &settings)? {
             self.report.skip(reason);
             return Ok(());
         }
         if action == Action::AutoCreateTags {
-            return tags::run(self, table, &neighbours).await;
+            return tags::run(self, table, around).await;
         }
-        let guarded = guards::check(self, table, &neighbours).await?;
+        let Some(guarded) = safety::admit(self, action, table, around).await? else { return Ok(()) };
         let outcome = match action {
             Action::CleanOrphanFiles => sweep::run(self, &guarded).await,
             Action::ExpireSnapshots => expiry::run(self, &guarded).await,
@@ -64,7 +64,7 @@ impl Job {
             Action::PurgeTrash | Action::Restore | Action::AutoCreateTags => trash::run(self, &guarded).await,
         };
         match outcome {
-            Err(error) => Err(self.excuse(error, &guarded).await),
+            Err(error) => Err(damage::assess(self, &guarded.table, error).await),
             done => done,
         }
     }
@@ -74,8 +74,8 @@ impl Job {
     }
 
     /// Says what the job found, and returns the known tables that may keep files where it looks.
-    pub(crate) async fn open(&self, table: &Table) -> Result<Vec<Neighbour>> {
-        Ok(self.journal.open_table(table, &scope::exclusive_folders(table, &self.settings(table))?).await?)
+    pub(crate) async fn open(&self, table: &Table) -> Result<Surroundings> {
+        Ok(self.journal.surroundings(table, &scope::exclusive_folders(table, &self.settings(table))?).await?)
     }
 
     /// Loads the head, and makes sure that it is still the table that the job began with.
@@ -87,6 +87,9 @@ impl Job {
         }
         if !self.settings(&head).gc_enabled()? && self.settings(earlier).gc_enabled()? {
             return Err(Error::TableMoved(Box::new(Error::Refused(GC_DISABLED.to_owned()))));
+        }
+        if let (Some(owner), None) = (owners::marked(self, &head)?, owners::marked(self, earlier)?) {
+            return Err(Error::TableMoved(Box::new(Error::Refused(owner.to_string()))));
         }
         Ok(head)
     }
@@ -119,14 +122,6 @@ impl Job {
         }
         let needs_schedule = self.mode == Mode::Scheduled && Action::CLEANUPS.contains(&action);
         Ok((needs_schedule && settings.schedule(action)?.is_none()).then_some("the action is no longer enabled"))
-    }
-
-    /// A file can be missing just because someone else's expiry overtook this job.
-    async fn excuse(&self, error: Error, guarded: &Guarded) -> Error {
-        if error.missing_file().is_some() && matches!(self.catalog.is_head(&guarded.table).await, Ok(false)) {
-            return Error::TableMoved(Box::new(error));
-        }
-        error
     }
 }
 

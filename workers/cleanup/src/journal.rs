@@ -27,6 +27,23 @@ pub trait Journal: Send + Sync {
     /// or one of the other folders that it sweeps.
     async fn open_table(&self, table: &Table, also_swept: &[Place]) -> Result<Vec<Neighbour>, JournalError>;
 
+    /// The same, with all else that is on record about the table and its folders.
+    async fn surroundings(&self, table: &Table, also_swept: &[Place]) -> Result<Surroundings, JournalError> {
+        let known = |neighbour| KnownTable { neighbour, last_seen: LastSeen::default() };
+        let neighbours = self.open_table(table, also_swept).await?.into_iter().map(known).collect();
+        Ok(Surroundings { neighbours, ..Surroundings::default() })
+    }
+
+    /// Waits for a discovery of each catalog that may keep files in the stores of `folders`, and returns what those
+    /// missed. `gone_ids` are the neighbours that were not found. A journal that knows no catalog has nothing to do.
+    async fn discover(&self, _folders: &[Place], _: Freshness, _gone_ids: &[i64]) -> Result<Vec<String>, JournalError> {
+        Ok(Vec::new())
+    }
+
+    async fn report_health(&self, _: &Table, _: Health) -> Result<(), JournalError> {
+        Ok(())
+    }
+
     async fn read(&self, selection: Selection<'_>) -> Result<Vec<(BatchId, Batch)>, JournalError>;
 
     /// Puts files on record as about to be deleted, or as a saved plan.
@@ -39,6 +56,12 @@ pub trait Journal: Send + Sync {
 
     /// Returns once the job may change the table: it holds a lease that it can trust, and nobody has stopped it.
     async fn permit(&self) -> Result<(), JournalError>;
+
+    /// A number that stays the same for as long as the job may change the table without a break. `None` while
+    /// [`Self::permit`] would wait or fail. The default is for a lease that cannot lapse.
+    fn lease_term(&self) -> Option<u64> {
+        Some(0)
+    }
 }
 
 #[derive(Clone)]
@@ -48,6 +71,64 @@ pub struct Neighbour {
     /// `None` for a table that is known only by its path.
     pub catalog: Option<CatalogConfig>,
     pub name: TableName,
+}
+
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Surroundings {
+    pub neighbours: Vec<KnownTable>,
+    pub former_tables: Vec<FormerTable>,
+    /// The table's own damage.
+    pub damage: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct KnownTable {
+    pub neighbour: Neighbour,
+    pub last_seen: LastSeen,
+}
+
+/// A table that had files here, and that no name leads to any more.
+#[derive(Debug, Clone)]
+pub struct FormerTable {
+    pub label: String,
+    pub last_seen: LastSeen,
+    pub fate: Fate,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct LastSeen {
+    pub table_id: i64,
+    pub uuid: String,
+    pub location: Option<Place>,
+    /// Every folder that it has been seen to write to.
+    pub folders: Vec<Place>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    /// Its catalog no longer has it under that name. It may have been renamed.
+    Vanished,
+    /// Nobody can be asked about it.
+    Unreachable,
+    /// A complete discovery since then has found it nowhere.
+    Dropped { vanished_ms: i64 },
+}
+
+/// Which discovery is new enough.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Freshness {
+    Recent,
+    FromNow,
+}
+
+/// What a job has found out about the heads of a table's branches.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Health {
+    Whole,
+    Damaged(String),
+    /// The job itself removed the file, so the table is paused too.
+    DamagedByCleanup(String),
 }
 
 #[derive(Clone, Copy)]
@@ -136,6 +217,8 @@ pub enum State {
     Restored,
     Purged,
     Dropped,
+    /// Left to a lifecycle rule.
+    Tagged,
 }
 
 #[derive(Debug, Default)]

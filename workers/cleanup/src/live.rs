@@ -7,10 +7,10 @@ use icesweep_lake::{Place, Table};
 use icesweep_settings::names;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::guards::Guarded;
 use crate::journal::{Entry, Kind};
 use crate::path_set::PathSet;
 use crate::reach::{Reach, Rigour};
+use crate::safety::Guarded;
 use crate::scope::Scope;
 use crate::{Job, Report, Result};
 
@@ -23,6 +23,10 @@ pub(crate) enum Hold {
     /// The table names a file of this name under another scheme, host or mount, which may be this one.
     OtherSpelling,
     OtherCatalog,
+    /// A view's metadata, or something else that another program keeps here.
+    OtherOwner,
+    /// An earlier run has left it to a lifecycle rule.
+    Tagged,
     Young,
     UnknownAge,
     Flink,
@@ -45,6 +49,8 @@ impl Hold {
             Hold::Live => "live",
             Hold::OtherSpelling => "other-spelling",
             Hold::OtherCatalog => "other-catalog",
+            Hold::OtherOwner => "other-owner",
+            Hold::Tagged => "tagged",
             Hold::Young => "young",
             Hold::UnknownAge => "unknown-age",
             Hold::Flink => "flink",
@@ -136,11 +142,11 @@ impl LiveSet {
     }
 
     pub(crate) async fn add_rivals(&mut self, guarded: &Guarded, report: &Report) -> Result<()> {
-        if guarded.rivals.is_empty() {
+        if guarded.survey.rivals.is_empty() {
             return Ok(());
         }
         let mut reach = self.reach.clone();
-        for table in guarded.rivals.iter().map(|rival| &rival.table) {
+        for table in guarded.survey.rivals.iter().map(|rival| &rival.table) {
             for file in metadata_files(table).await? {
                 self.of_rivals.insert(file.as_str());
             }

@@ -1,22 +1,23 @@
 //! Finds the files in a table's folders that nothing names. Reads only.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use icesweep_lake::manifest::ManifestRef;
 use icesweep_lake::metadata::is_metadata_name;
 use icesweep_lake::storage::inventory::{self, Inventory};
-use icesweep_lake::storage::{FileStat, Found};
+use icesweep_lake::storage::{Disposal, FileStat, Found, Skip};
 use icesweep_lake::{self as lake, Place};
 use icesweep_settings::{duration, names};
 
 use crate::flink::FlinkHolds;
-use crate::guards::{self, Guarded};
 use crate::journal::{Entry, Kind};
 use crate::live::{Hold, LiveSet};
 use crate::path_set::PathSet;
 use crate::plan::{Plan, Tally};
-use crate::reach::Reach;
+use crate::reach::{READS_AT_ONCE, Reach};
+use crate::safety::{Guarded, Refusal, damage, owners};
 use crate::{Error, Job, Result, scope};
 
 /// Some tools date the files that they unpack to the epoch, give or take a time zone.
@@ -27,6 +28,8 @@ pub(crate) struct Orphans {
     pub scanned: Tally,
     /// When a file that is young now, or is yet to be written, can first be an orphan.
     pub next_due_ms: i64,
+    /// The folders inside the table's location that only `safety.sweep-whole-location` would have it look in.
+    pub left_out: BTreeSet<Place>,
 }
 
 struct Search<'a> {
@@ -40,12 +43,15 @@ struct Search<'a> {
     needed_seen: u64,
     link_targets: Vec<Place>,
     flink_manifests: Vec<Place>,
+    staging_folders: BTreeSet<Place>,
+    refusal: Refusal,
 }
 
 pub(crate) async fn find(job: &Job, guarded: &Guarded, live: &LiveSet) -> Result<Orphans> {
     let table = &guarded.table;
     let cutoff_ms = cutoff_ms(job, guarded)?;
     let next_due_ms = job.now_ms.saturating_add(job.now_ms.saturating_sub(cutoff_ms));
+    let left_out = live.scope.left_out_within(&table.location, &guarded.children);
     let mut search = Search {
         job,
         guarded,
@@ -53,19 +59,32 @@ pub(crate) async fn find(job: &Job, guarded: &Guarded, live: &LiveSet) -> Result
         flink: FlinkHolds::of(&table.metadata, &guarded.settings, job.now_ms)?,
         metadata_folders: table.metadata_folders(),
         cutoff_ms,
-        found: Orphans { plan: Plan::default(), scanned: Tally::default(), next_due_ms },
+        found: Orphans { plan: Plan::default(), scanned: Tally::default(), next_due_ms, left_out },
         needed_seen: 0,
         link_targets: Vec::new(),
         flink_manifests: Vec::new(),
+        staging_folders: BTreeSet::new(),
+        refusal: Refusal::default(),
     };
-    job.report.note_list("folders-left-out", &live.scope.left_out);
     job.report.begin("listing files", 0);
-    match Some(guarded.settings.text(&names::INVENTORY)?).filter(|location| !location.is_empty()) {
-        Some(location) => search.read_inventory(&scope::absolute(&names::INVENTORY, &location)?).await?,
-        None => search.list().await?,
+    let searched = match Some(guarded.settings.text(&names::INVENTORY)?).filter(|location| !location.is_empty()) {
+        Some(location) => search.read_inventory(&scope::absolute(&names::INVENTORY, &location)?).await,
+        None => search.list().await,
+    };
+    let left_out = live.scope.left_out.iter().chain(&search.found.left_out).chain(&search.staging_folders);
+    job.report.note_list("folders-left-out", left_out.collect::<BTreeSet<_>>());
+    if !search.found.left_out.is_empty() {
+        job.report.note("next-step", whole_location_advice(&table.location));
     }
+    searched?;
+    std::mem::take(&mut search.refusal).into_result(&guarded.settings)?;
     search.spare_what_others_name().await?;
+    search.spare_what_is_tagged().await?;
     Ok(search.found)
+}
+
+pub(crate) fn whole_location_advice(location: &Place) -> String {
+    format!("if all files in {location} are this table's, {}=true sweeps them too", names::WHOLE_LOCATION.name)
 }
 
 /// An orphan must have been written before this time.
@@ -82,8 +101,10 @@ pub(crate) fn cutoff_ms(job: &Job, guarded: &Guarded) -> Result<i64> {
 
 impl Search<'_> {
     async fn list(&mut self) -> Result<()> {
+        let is_hidden = self.live.scope.is_hidden.clone();
+        let skip: Skip = Arc::new(move |name| is_hidden(name) && !owners::is_log_folder(name));
         for root in &self.live.scope.roots {
-            let mut chunks = self.job.storage.walk(root, self.live.scope.is_hidden.clone());
+            let mut chunks = self.job.storage.walk(root, skip.clone());
             while let Some(chunk) = chunks.try_next().await? {
                 self.job.report.advance(chunk.len());
                 for found in chunk {
@@ -109,7 +130,9 @@ impl Search<'_> {
             job.report.advance(chunk.len());
             let mut suspects = Vec::new();
             for inventory::Entry { mut readings, stat } in chunk {
-                readings.retain(|place| live.scope.shows(place));
+                for hidden in readings.extract_if(.., |place| !live.scope.shows(place)).collect::<Vec<_>>() {
+                    self.look_at_hidden(&hidden).await?;
+                }
                 match (readings.iter().find(|place| live.hold_on(place).is_some()), readings.first()) {
                     (Some(held), _) => self.look_at_file(held.clone(), stat).await?,
                     (None, Some(_)) => suspects.push(readings),
@@ -121,7 +144,7 @@ impl Search<'_> {
                 // Another table's metadata may have been replaced since the report, so its folder is looked into.
                 for folder in readings.iter().filter(|place| is_metadata_name(place.name())).map(Place::parent) {
                     if searched.insert(folder.clone()) {
-                        guards::check_stray_folder(job, self.guarded, &folder).await?;
+                        self.guarded.check_stray_folder(job, &folder, &mut self.refusal).await?;
                     }
                 }
                 let there: Vec<_> =
@@ -145,6 +168,7 @@ impl Search<'_> {
 
     async fn look_at(&mut self, found: Found) -> Result<()> {
         match found {
+            Found::File(place, _) if self.is_in_log_folder(&place) => self.look_at_hidden(&place).await?,
             Found::File(place, stat) => self.look_at_file(place, stat).await?,
             Found::Symlink { link, target } => {
                 self.needed_seen += u64::from(self.live.needs(&link));
@@ -156,6 +180,18 @@ impl Search<'_> {
         Ok(())
     }
 
+    fn is_in_log_folder(&self, file: &Place) -> bool {
+        owners::is_in_log_folder(file) && !self.live.scope.shows(file)
+    }
+
+    /// A hidden file is never swept, but it may show that its neighbours are another table's.
+    async fn look_at_hidden(&mut self, file: &Place) -> Result<()> {
+        if owners::is_in_log_folder(file) && self.live.scope.roots.iter().any(|root| file.below(root).is_some()) {
+            self.guarded.is_anothers(file, false, &mut self.refusal).await?;
+        }
+        Ok(())
+    }
+
     async fn look_at_file(&mut self, place: Place, stat: FileStat) -> Result<()> {
         self.found.scanned.add(stat.size);
         if let Some(hold) = self.live.hold_on(&place) {
@@ -163,11 +199,11 @@ impl Search<'_> {
             self.found.plan.keep(hold, stat.size);
             return Ok(());
         }
-        if is_metadata_name(place.name()) {
-            guards::check_stray_metadata(self.guarded, &place).await?;
-        }
         let is_metadata = self.metadata_folders.iter().any(|folder| place.below(folder).is_some());
-        if is_metadata && self.flink.holds_file(place.name(), stat.modified_ms) {
+        if self.guarded.is_anothers(&place, is_metadata, &mut self.refusal).await? {
+            self.found.plan.keep(Hold::OtherOwner, stat.size);
+            self.staging_folders.extend(owners::staging_folder(&place).and_then(Place::parse));
+        } else if is_metadata && self.flink.holds_file(place.name(), stat.modified_ms) {
             self.found.plan.keep(Hold::Flink, stat.size);
             self.flink_manifests.push(place);
         } else if let Some(hold) = self.hold_by_age(stat) {
@@ -215,13 +251,41 @@ impl Search<'_> {
         Ok(())
     }
 
+    /// A file that was tagged for a lifecycle rule is listed until that rule runs, and must not be counted again.
+    async fn spare_what_is_tagged(&mut self) -> Result<()> {
+        let (storage, report) = (&self.job.storage, &self.job.report);
+        let mut is_tagging = false;
+        for root in self.live.scope.roots.iter().filter(|_| self.found.plan.files.len() > 0) {
+            is_tagging |= storage.disposal(root).await? == Disposal::Tag;
+        }
+        if !is_tagging {
+            return Ok(());
+        }
+        report.begin("reading tags", self.found.plan.files.len());
+        let reads = self.found.plan.files.iter().map(async |file| (storage.has_delete_tags(&file.place).await, file));
+        let mut reads = futures::stream::iter(reads).buffer_unordered(4 * READS_AT_ONCE);
+        let mut tagged = PathSet::default();
+        while let Some((has_tags, file)) = reads.next().await {
+            report.advance(1);
+            if has_tags? {
+                tagged.insert(file.place.as_str());
+            }
+        }
+        drop(reads);
+        self.found.plan.spare(|file| tagged.contains(file.place.as_str()).then_some(Hold::Tagged));
+        Ok(())
+    }
+
     /// The live set holds only hashes, so naming a missing file takes a second walk.
     async fn explain_shortfall(&self) -> Result<Error> {
         let table = &self.guarded.table;
         let mut expected = Vec::new();
-        let collect = |file: Entry| expected.extend(Some(file.place).filter(|place| self.live.needs(place)));
-        let snapshots = table.metadata.snapshots.iter().collect();
-        Reach::of(self.job).walk(table, snapshots, self.live.rigour, &self.job.report, collect).await?;
+        let mut reach = Reach::of(self.job);
+        // The heads first, since a file that one of them lacks matters most.
+        for snapshots in [damage::branch_heads(table), table.metadata.snapshots.iter().collect()] {
+            let collect = |file: Entry| expected.extend(Some(file.place).filter(|place| self.live.needs(place)));
+            reach.walk(table, snapshots, self.live.rigour, &self.job.report, collect).await?;
+        }
         expected.retain(|place| self.live.scope.shows(place));
         Ok(match self.first_missing(expected).await? {
             Some(place) => Error::LiveFileMissing(place),

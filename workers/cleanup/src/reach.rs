@@ -1,6 +1,6 @@
 //! Walks from snapshots to every file that they need, reading each manifest once.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::StreamExt;
@@ -24,6 +24,8 @@ pub(crate) enum Rigour {
     IgnoreTotals,
     /// A missing list or manifest is passed over: the snapshots may be leftovers of a failed commit.
     AllowMissing,
+    /// A corrupt one is too. For snapshots that are about to expire, where a gap can only leave a file behind.
+    AllowDamage,
 }
 
 /// The lists and manifests that have been walked. After an error it is incomplete and must be dropped.
@@ -34,6 +36,8 @@ pub(crate) struct Reach {
     /// The live entries of each manifest that has been read.
     counts: HashMap<Place, usize>,
     cache: Option<Arc<ManifestCache>>,
+    /// The lists and manifests that were passed over, each with a sentence about it.
+    pub gaps: BTreeMap<Place, String>,
 }
 
 impl Reach {
@@ -62,7 +66,7 @@ impl Reach {
         let mut reads = futures::stream::iter(reads).buffered((ENTRIES_AT_ONCE / largest).clamp(2, READS_AT_ONCE));
         while let Some(read) = reads.next().await {
             report.advance(1);
-            let Some(manifest) = allow_missing(read, rigour)? else { continue };
+            let Some(manifest) = unless_gap(read, rigour, &mut self.gaps)? else { continue };
             self.counts.insert(manifest.place.clone(), manifest.live_files.len());
             for file in manifest.live_files {
                 each(Entry::new(file.place, file.size, kind_of(file.content)));
@@ -96,7 +100,7 @@ impl Reach {
         let (mut manifests, mut uncounted) = (Vec::new(), Vec::new());
         while let Some((snapshot, read)) = reads.next().await {
             report.advance(1);
-            let Some(list) = allow_missing(read, rigour)? else { continue };
+            let Some(list) = unless_gap(read, rigour, &mut self.gaps)? else { continue };
             if let Some((place, size)) = &list.file {
                 each(Entry::new(place.clone(), *size, Kind::ManifestList));
             }
@@ -105,18 +109,26 @@ impl Reach {
             match rigour {
                 Rigour::Full if list.has_counts() => list.check_totals(table, snapshot, |_| None)?,
                 Rigour::Full => uncounted.push((snapshot, list)),
-                Rigour::IgnoreTotals | Rigour::AllowMissing => {}
+                Rigour::IgnoreTotals | Rigour::AllowMissing | Rigour::AllowDamage => {}
             }
         }
         Ok((manifests, uncounted))
     }
 }
 
-fn allow_missing<T>(read: lake::Result<T>, rigour: Rigour) -> lake::Result<Option<T>> {
-    match read {
-        Err(error) if rigour == Rigour::AllowMissing && error.missing_file().is_some() => Ok(None),
-        other => other.map(Some),
-    }
+fn unless_gap<T>(read: lake::Result<T>, rigour: Rigour, gaps: &mut BTreeMap<Place, String>) -> lake::Result<Option<T>> {
+    let error = match read {
+        Ok(value) => return Ok(Some(value)),
+        Err(error) => error,
+    };
+    match (&error, error.missing_file(), rigour) {
+        (_, Some(file), Rigour::AllowMissing | Rigour::AllowDamage) => {
+            gaps.insert(file.clone(), format!("{file} is missing"))
+        }
+        (lake::Error::Corrupt { place, .. }, _, Rigour::AllowDamage) => gaps.insert(place.clone(), error.to_string()),
+        _ => return Err(error),
+    };
+    Ok(None)
 }
 
 fn kind_of(content: Content) -> Kind {

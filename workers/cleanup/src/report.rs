@@ -92,18 +92,23 @@ impl Report {
 
     /// Notes the first few of `items`, if there are any.
     pub(crate) fn note_list<T: ToString>(&self, key: &str, items: impl IntoIterator<Item = T>) {
-        const SHOWN: usize = 10;
-        let mut items = items.into_iter();
-        let mut shown: Vec<String> = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect();
-        shown.extend(Some(items.count()).filter(|rest| *rest > 0).map(|rest| format!("and {rest} more")));
-        if !shown.is_empty() {
-            self.note(key, shown.join("; "));
+        if let Some(list) = abridged(items) {
+            self.note(key, list);
         }
     }
 
     pub(crate) fn skip(&self, reason: impl ToString) {
         self.note("skipped", reason);
     }
+}
+
+/// The first few of `items`, if there are any.
+pub(crate) fn abridged<T: ToString>(items: impl IntoIterator<Item = T>) -> Option<String> {
+    const SHOWN: usize = 10;
+    let mut items = items.into_iter();
+    let mut shown: Vec<String> = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect();
+    shown.extend(Some(items.count()).filter(|rest| *rest > 0).map(|rest| format!("and {rest} more")));
+    (!shown.is_empty()).then(|| shown.join("; "))
 }
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -1,8 +1,9 @@
 //! Where a sweep looks, and where an expiry may delete.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use icesweep_lake::storage::Skip;
+use icesweep_lake::storage::{Child, Skip};
 use icesweep_lake::{Place, Table};
 use icesweep_settings::names::{self, Setting};
 use icesweep_settings::{Settings, quote};
@@ -25,9 +26,13 @@ impl Scope {
         let allowed = folders_in(settings, &names::OUTSIDE_LOCATIONS)?;
         let own_folders = [written.clone(), allowed, vec![table.location.clone()]].concat();
         let exclusive = exclusive_folders(table, settings)?;
-        let (mut folders, left_out): (Vec<Place>, Vec<Place>) = written
+        let (mut folders, mut left_out): (Vec<Place>, Vec<Place>) = written
             .into_iter()
             .partition(|folder| folder.below(&table.location).is_some() || exclusive.contains(folder));
+        if settings.flag(&names::WHOLE_LOCATION)? {
+            left_out.retain(|folder| *folder != table.location);
+            folders.push(table.location.clone());
+        }
         folders.sort();
         let mut roots: Vec<Place> = Vec::new();
         for folder in folders {
@@ -40,6 +45,13 @@ impl Scope {
             name.starts_with(['.', '_']) && !partitions.iter().any(|partition| name.starts_with(partition))
         };
         Ok(Scope { roots, is_hidden: Arc::new(is_hidden), left_out, own_folders })
+    }
+
+    /// The folders among a location's `children` that no sweep looks in, and the location itself if it holds files.
+    pub(crate) fn left_out_within(&self, location: &Place, children: &[Child]) -> BTreeSet<Place> {
+        let is_swept = |child: &Child| self.roots.iter().any(|root| root.overlaps(&location.join(&child.name)));
+        let left_out = children.iter().filter(|child| !(self.is_hidden)(&child.name) && !is_swept(child));
+        left_out.map(|child| if child.is_folder { location.join(&child.name) } else { location.clone() }).collect()
     }
 
     pub(crate) fn owns(&self, file: &Place) -> bool {

@@ -4,14 +4,14 @@ use bytesize::ByteSize;
 use icesweep_settings::names;
 
 use crate::delete::Deleter;
-use crate::guards::Guarded;
 use crate::live::LiveSet;
 use crate::orphans::{self, Orphans};
 use crate::plan::SavedPlan;
+use crate::safety::Guarded;
 use crate::{Error, Job, Mode, Result, trash};
 
 pub(crate) async fn run(job: &Job, guarded: &Guarded) -> Result<()> {
-    let trash = trash::for_job(job, guarded)?;
+    let trash = trash::for_job(job, guarded).await?;
     let saved = SavedPlan::load(job, &guarded.table).await?;
     let live = LiveSet::of(job, guarded).await?;
     let mut orphans = orphans::find(job, guarded, &live).await?;
@@ -19,6 +19,10 @@ pub(crate) async fn run(job: &Job, guarded: &Guarded) -> Result<()> {
         saved.limit(job, &mut orphans.plan);
     }
     job.report.note("files-scanned", orphans.scanned.files);
+    if orphans.plan.files.len() > 0 {
+        job.report.begin("checking neighbours", 0);
+        guarded.confirm_neighbours(job, &guarded.table).await?;
+    }
     orphans.plan.describe(job);
 
     if job.mode == Mode::DryRun {

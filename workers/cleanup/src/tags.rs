@@ -6,21 +6,21 @@ use chrono::{Datelike, Months, NaiveDateTime, NaiveTime, TimeDelta, Timelike};
 use icesweep_lake::Table;
 use icesweep_lake::metadata::{Change, RefKind, SnapshotRef};
 use icesweep_settings::zone::{moments, wall_clock};
-use icesweep_settings::{Settings, TimePattern, names};
+use icesweep_settings::{Action, Settings, TimePattern, names};
 
 use crate::commit::{self, Sent};
 use crate::delete::old_versions;
-use crate::journal::Neighbour;
+use crate::journal::Surroundings;
 use crate::plan::{Plan, SavedPlan};
-use crate::{Error, Job, Mode, Result, guards};
+use crate::{Error, Job, Mode, Result, safety};
 
-pub(crate) async fn run(job: &Job, table: Arc<Table>, neighbours: &[Neighbour]) -> Result<()> {
+pub(crate) async fn run(job: &Job, table: Arc<Table>, around: Surroundings) -> Result<()> {
     let saved = SavedPlan::load(job, &table).await?;
     // Most runs have nothing to do, and need no guard for that.
     if choose(job, &table, saved.as_ref())?.is_none() {
         return Ok(());
     }
-    let guarded = guards::check(job, table, neighbours).await?;
+    let Some(guarded) = safety::admit(job, Action::AutoCreateTags, table, around).await? else { return Ok(()) };
     if let Some(reason) = guarded.reason_not_to_commit() {
         job.report.skip(reason);
         return Ok(());

@@ -4,15 +4,15 @@
 
 use std::collections::HashSet;
 
-use icesweep_lake::storage::Transfer;
+use icesweep_lake::storage::{Disposal, Transfer};
 use icesweep_lake::{self as lake, Place, Table};
 use icesweep_settings::names;
 
 use crate::delete::Deleter;
-use crate::guards::Guarded;
 use crate::journal::{Batch, Entry, Trash};
 use crate::live::LiveSet;
-use crate::{Job, Result};
+use crate::safety::Guarded;
+use crate::{Error, Job, Result};
 
 /// `purge-trash`. Every deleting job empties lapsed trash as it ends; this one does nothing else.
 pub(crate) async fn run(job: &Job, guarded: &Guarded) -> Result<()> {
@@ -26,8 +26,15 @@ pub(crate) fn root(location: &Place) -> Place {
 }
 
 /// Where this job's files move to, if the table has a trash.
-pub(crate) fn for_job(job: &Job, guarded: &Guarded) -> Result<Option<Trash>> {
+pub(crate) async fn for_job(job: &Job, guarded: &Guarded) -> Result<Option<Trash>> {
     let retention = guarded.settings.duration(&names::TRASH_RETENTION)?;
+    if !retention.is_zero() && job.storage.disposal(&guarded.table.location).await? != Disposal::Delete {
+        return Err(Error::Refused(format!(
+            "files cannot move to a trash while s3.delete-enabled is false; set {}=0, and let the lifecycle rule's \
+             delay be the time to change your mind",
+            names::TRASH_RETENTION.name
+        )));
+    }
     let folder = root(&guarded.table.location).join(&job.process_id.to_string());
     Ok((!retention.is_zero()).then_some(Trash { folder, retention }))
 }

@@ -8,8 +8,10 @@ use icesweep_lake::metadata::Snapshot;
 use icesweep_lake::{self as lake, Place, Table};
 use icesweep_settings::names;
 
+use crate::journal::Health;
 use crate::path_set::PathSet;
 use crate::reach::READS_AT_ONCE;
+use crate::safety::damage;
 use crate::{Job, Result};
 
 /// How often to start again when damage turns up in a version that is no longer the head.
@@ -30,16 +32,34 @@ pub struct DamagedFile {
 
 pub async fn verify(job: &Job) -> Result<Verification> {
     let mut verification = Verification::default();
-    for _ in 0..TRIES {
+    for tries in 1..=TRIES {
         let table = job.load().await?;
         let mut check = Check { job, table: &table, seen: PathSet::default(), found: Verification::default() };
         check.all().await?;
         verification = check.found;
-        if verification.damaged.is_empty() || job.catalog.is_head(&table).await? {
+        if verification.damaged.is_empty() || tries == TRIES || job.catalog.is_head(&table).await? {
+            job.journal.report_health(&table, health(&table, &verification)).await?;
             break;
         }
     }
     Ok(verification)
+}
+
+/// Only the heads of branches count, and a reader can do without statistics.
+fn health(table: &Table, found: &Verification) -> Health {
+    let heads = damage::branch_heads(table);
+    let statistics: Vec<Place> =
+        table.metadata.statistics_files().filter_map(|file| table.locate(&file.statistics_path).ok()).collect();
+    let mut damaged = found.damaged.iter().filter(|(place, file)| {
+        !statistics.contains(place) && heads.iter().any(|head| file.snapshot_ids.contains(&head.snapshot_id))
+    });
+    match (damaged.next(), damaged.count()) {
+        (None, _) => Health::Whole,
+        (Some((place, file)), 0) => Health::Damaged(format!("{place} is {}", file.problem)),
+        (Some((place, file)), more) => {
+            Health::Damaged(format!("{place} is {}, and {more} more files are damaged", file.problem))
+        }
+    }
 }
 
 struct Check<'a> {

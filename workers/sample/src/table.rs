@@ -9,7 +9,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use iceberg::io::FileIO;
 use iceberg::spec::{
-    DataContentType, DataFile, ManifestFile, ManifestListWriter, ManifestWriterBuilder, PartitionSpec,
+    DataContentType, DataFile, FormatVersion, ManifestFile, ManifestList, ManifestListWriter, ManifestWriterBuilder,
+    PartitionSpec,
 };
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -166,6 +167,37 @@ impl SampleTable {
             self.move_branch(metadata, branch, snapshot_id);
         })?;
         Ok(snapshot_id)
+    }
+
+    /// Reads the snapshots that another program has committed, so that this writer can build on them. They may only
+    /// have taken files out. Returns each with its parent.
+    pub fn adopt_snapshots(&mut self) -> Result<Vec<(i64, i64)>> {
+        let mut adopted = Vec::new();
+        for snapshot in items(&self.metadata()?["snapshots"]) {
+            let number = |field: &str| snapshot[field].as_i64().context("a snapshot lacks an id");
+            if self.written.contains_key(&number("snapshot-id")?) {
+                continue;
+            }
+            let (id, parent_id) = (number("snapshot-id")?, number("parent-snapshot-id")?);
+            let parent = self.written.get(&parent_id).context("a snapshot has an unknown parent")?;
+            let list = PathBuf::from(snapshot["manifest-list"].as_str().context("a snapshot has no list")?);
+            let mut manifests = Vec::new();
+            for listed in ManifestList::parse_with_version(&fs::read(&list)?, FormatVersion::V2)?.consume_entries() {
+                let read = iceberg::spec::Manifest::parse_avro(&fs::read(&listed.manifest_path)?)?;
+                let inherited = |path: &str| {
+                    let mut entries = parent.manifests.iter().flat_map(|manifest| &manifest.live);
+                    entries.find(|entry| entry.file.file_path() == path).cloned().context("a snapshot has a new file")
+                };
+                let live = read.entries().iter().filter(|entry| entry.is_alive());
+                manifests.push(Manifest {
+                    listed,
+                    live: live.map(|entry| inherited(entry.file_path())).collect::<Result<_>>()?,
+                });
+            }
+            self.written.insert(id, Written { list, manifests });
+            adopted.push((id, parent_id));
+        }
+        Ok(adopted)
     }
 
     /// Makes or moves a branch. On `main`, that is a rollback.

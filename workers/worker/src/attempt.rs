@@ -26,9 +26,17 @@ pub(crate) enum Stop {
 #[derive(Debug, Default)]
 struct Standing {
     trusted_until: Option<Instant>,
+    /// How often the lease has been renewed after a time in which it could not be trusted.
+    term: u64,
     stop: Option<Stop>,
     has_acted: bool,
     has_ended: bool,
+}
+
+impl Standing {
+    fn is_trusted(&self) -> bool {
+        self.trusted_until > Some(Instant::now())
+    }
 }
 
 pub(crate) struct Attempt {
@@ -68,7 +76,10 @@ impl Attempt {
         match directive {
             Directive::Unspecified => {
                 let until = sent_at + (ttl - TRUST_MARGIN.min(ttl / 4));
-                self.standing.send_modify(|standing| standing.trusted_until = standing.trusted_until.max(Some(until)));
+                self.standing.send_modify(|standing| {
+                    standing.term += u64::from(!standing.is_trusted());
+                    standing.trusted_until = standing.trusted_until.max(Some(until));
+                });
             }
             Directive::Cancel => self.stop(Stop::Cancelled),
             Directive::Pause => self.stop(Stop::Paused),
@@ -102,9 +113,15 @@ impl Attempt {
 
     /// Waits until the lease can be trusted. False if the job must stop instead.
     pub(crate) async fn may_act(&self) -> bool {
-        self.until(|standing| standing.stop.is_some() || standing.trusted_until > Some(Instant::now())).await;
+        self.until(|standing| standing.stop.is_some() || standing.is_trusted()).await;
         self.standing.send_modify(|standing| standing.has_acted |= standing.stop.is_none());
         self.stop_reason().is_none()
+    }
+
+    /// `None` unless the job may act now. The number changes with every break in the lease.
+    pub(crate) fn lease_term(&self) -> Option<u64> {
+        let standing = self.standing.borrow();
+        (standing.stop.is_none() && standing.is_trusted()).then_some(standing.term)
     }
 
     async fn until(&self, condition: impl FnMut(&Standing) -> bool) {
@@ -129,6 +146,20 @@ mod tests {
         assert_eq!(attempt.may_act().now_or_never(), None);
         attempt.renew(Instant::now(), TTL * 1_000, Directive::Unspecified);
         assert_eq!(attempt.may_act().now_or_never(), Some(true));
+    }
+
+    #[test]
+    fn a_lease_that_lapsed_starts_a_new_term_though_nobody_waited_for_it() {
+        let attempt = Attempt::new(Lease::default());
+        attempt.renew(Instant::now(), TTL * 1_000, Directive::Unspecified);
+        let first = attempt.lease_term().unwrap();
+        attempt.renew(Instant::now(), TTL * 1_000, Directive::Unspecified);
+        assert_eq!(attempt.lease_term(), Some(first));
+
+        attempt.standing.send_modify(|standing| standing.trusted_until = Some(Instant::now()));
+        assert_eq!(attempt.lease_term(), None);
+        attempt.renew(Instant::now(), TTL * 1_000, Directive::Unspecified);
+        assert_eq!(attempt.lease_term(), Some(first + 1));
     }
 
     #[tokio::test]

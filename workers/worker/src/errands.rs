@@ -17,7 +17,9 @@ const SNAPSHOTS_SHOWN: usize = 100;
 
 pub(crate) async fn run(errand: Errand, job: &Job, journal: &RemoteJournal) -> Result<ErrandResult> {
     let result = match errand {
-        Errand::Discover => discovery::run(job, journal).await.map(|()| None)?,
+        Errand::Discover => {
+            return Ok(ErrandResult { result: None, unread_tables: discovery::run(job, journal).await? });
+        }
         Errand::LookUp => {
             journal.report_tables(vec![wire::table_report(&job.catalog.load(&job.table).await?)]).await?;
             None
@@ -26,7 +28,7 @@ pub(crate) async fn run(errand: Errand, job: &Job, journal: &RemoteJournal) -> R
         Errand::Explain => Some(Answer::Explanation(explanation(explain(job).await?))),
         Errand::Unspecified => return Err(unknown_work()),
     };
-    Ok(ErrandResult { result })
+    Ok(ErrandResult { result, ..Default::default() })
 }
 
 pub(crate) fn unknown_work() -> Error {

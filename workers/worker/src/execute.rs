@@ -8,13 +8,13 @@ use icesweep_cleanup::journal::JournalError;
 use icesweep_cleanup::{self as cleanup, Error, Mode, Report};
 use icesweep_lake::storage::Access;
 use icesweep_lake::{self as lake, Traffic, catalog};
-use icesweep_proto::fit_message;
 use icesweep_proto::v1::attempt::Outcome;
 use icesweep_proto::v1::job::Work;
 use icesweep_proto::v1::{CompleteRequest, ErrandResult, Failure, Job, ProcessWork};
+use icesweep_proto::{fit_message, time};
 use icesweep_runtime::now_ms;
 use icesweep_runtime::trace::SpanRef;
-use icesweep_settings::{Action, Properties, Settings, cause_chain};
+use icesweep_settings::{Action, Properties, Settings, cause_chain, duration};
 
 use crate::attempt::{Attempt, Stop};
 use crate::journal::RemoteJournal;
@@ -24,6 +24,8 @@ use crate::{errands, wire};
 
 /// How long a job that is cut short gets to settle the batch that it is deleting. After that, the table's next job does.
 const STOP_GRACE: Duration = Duration::from_millis(250);
+/// Clocks that differ by more are worth an operator's attention.
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(60);
 
 enum End {
     Done(ErrandResult),
@@ -116,6 +118,7 @@ async fn supervise(job: Job, attempt: Arc<Attempt>, link: Link, access: Access) 
 }
 
 async fn execute(job: Job, attempt: Arc<Attempt>, link: Link, access: Access) -> cleanup::Result<ErrandResult> {
+    let now_ms = agreed_now_ms(job.claim_time.map(time::epoch_ms), &attempt.report);
     let source = job.source.unwrap_or_default();
     let (config, table) = (source.catalog.as_ref().map(wire::catalog_config), wire::table_name(&source));
     let (catalog_name, catalog_properties) =
@@ -139,7 +142,7 @@ async fn execute(job: Job, attempt: Arc<Attempt>, link: Link, access: Access) ->
         overrides: job.settings,
         policies,
         catalog_properties,
-        now_ms: now_ms(),
+        now_ms,
         storage: catalog.storage(&table),
         table,
         catalog,
@@ -157,6 +160,21 @@ async fn execute(job: Job, attempt: Arc<Attempt>, link: Link, access: Access) ->
         Some(Work::Errand(errand)) => errands::run(errand.try_into().unwrap_or_default(), &task, &journal).await,
         None => Err(errands::unknown_work()),
     }
+}
+
+/// The earlier of this worker's clock and the database's, so that one which is ahead makes nothing look old.
+fn agreed_now_ms(database_ms: Option<i64>, report: &Report) -> i64 {
+    let own_ms = now_ms();
+    let database_ms = database_ms.unwrap_or(own_ms);
+    let difference = Duration::from_secs(own_ms.abs_diff(database_ms) / 1_000);
+    if difference > CLOCK_TOLERANCE {
+        let side = if own_ms > database_ms { "ahead of" } else { "behind" };
+        let note =
+            format!("the worker's clock is {} {side} the database's; the earlier counts", duration::format(difference));
+        tracing::warn!("{note}");
+        report.note("clocks", note);
+    }
+    own_ms.min(database_ms)
 }
 
 /// Puts the counts of requests to object stores into the summary, however the job ends.

@@ -5,14 +5,18 @@ use std::sync::atomic::{AtomicI32, Ordering};
 
 use async_trait::async_trait;
 use icesweep_cleanup::Journal;
-use icesweep_cleanup::journal::{Batch, BatchId, JournalError, Neighbour, Selection, Settlement, Trash};
+use icesweep_cleanup::journal::{
+    Batch, BatchId, Freshness, Health, JournalError, Neighbour, Selection, Settlement, Surroundings, Trash,
+};
 use icesweep_lake::{Place, Table};
 use icesweep_proto::time;
 use icesweep_proto::v1::read_journal_request::Selection as WireSelection;
 use icesweep_proto::v1::{
-    GiveTrashRequest, JournalRequest, ListUnseenTablesRequest, ListUnseenTablesResponse, OpenTableRequest,
-    ReadJournalRequest, Renewal, ReportTablesRequest, SettleRequest, SightTablesRequest, TableReport,
+    AwaitDiscoveryRequest, GiveTrashRequest, JournalRequest, ListUnseenTablesRequest, ListUnseenTablesResponse,
+    OpenTableRequest, ReadJournalRequest, Renewal, ReportDamageRequest, ReportTablesRequest, SettleRequest,
+    SightTablesRequest, TableReport,
 };
+use icesweep_runtime::now_ms;
 use tokio::time::Instant;
 use tonic::{Code, Status};
 
@@ -72,6 +76,10 @@ impl RemoteJournal {
 #[async_trait]
 impl Journal for RemoteJournal {
     async fn open_table(&self, table: &Table, also_swept: &[Place]) -> Result<Vec<Neighbour>, JournalError> {
+        Ok(self.surroundings(table, also_swept).await?.neighbours.into_iter().map(|known| known.neighbour).collect())
+    }
+
+    async fn surroundings(&self, table: &Table, also_swept: &[Place]) -> Result<Surroundings, JournalError> {
         let request = OpenTableRequest {
             lease: Some(self.attempt.lease),
             table: Some(wire::table_report(table)),
@@ -87,7 +95,46 @@ impl Journal for RemoteJournal {
                 "over 100 known tables, such as {example}, overlap this table's location"
             )));
         }
-        Ok(response.neighbours.iter().map(wire::neighbour).collect())
+        Ok(wire::surroundings(response))
+    }
+
+    async fn discover(
+        &self,
+        folders: &[Place],
+        freshness: Freshness,
+        gone_ids: &[i64],
+    ) -> Result<Vec<String>, JournalError> {
+        let mut request = AwaitDiscoveryRequest {
+            lease: Some(self.attempt.lease),
+            folders: folders.iter().map(wire::plain).collect(),
+            vanished_table_ids: gone_ids.to_vec(),
+            from_now: freshness == Freshness::FromNow,
+            ask_time: None,
+        };
+        loop {
+            let sent_at = Instant::now();
+            let response = self.link.call(async |mut client| client.await_discovery(request.clone()).await).await;
+            let response = response.map_err(|status| self.refused(&status))?;
+            self.carry_on(sent_at, response.renewal)?;
+            // A discovery has its own watch for stalls.
+            self.attempt.report.advance(0);
+            if response.done {
+                return Ok(response.gaps);
+            }
+            request.ask_time = response.ask_time;
+        }
+    }
+
+    async fn report_health(&self, table: &Table, health: Health) -> Result<(), JournalError> {
+        let (damage, pause) = match health {
+            Health::Whole => (String::new(), false),
+            Health::Damaged(damage) => (damage, false),
+            Health::DamagedByCleanup(damage) => (damage, true),
+        };
+        let table = Some(wire::table_report(table));
+        let request = ReportDamageRequest { lease: Some(self.attempt.lease), table, damage, pause };
+        let response = self.link.call(async |mut client| client.report_damage(request.clone()).await).await;
+        response.map(drop).map_err(|status| self.refused(&status))
     }
 
     async fn read(&self, selection: Selection<'_>) -> Result<Vec<(BatchId, Batch)>, JournalError> {
@@ -102,6 +149,7 @@ impl Journal for RemoteJournal {
             table_uuid: table.map(|table| table.metadata.table_uuid.clone()).unwrap_or_default(),
             table_location: table.map(|table| wire::plain(&table.location)).unwrap_or_default(),
             after_batch_id: 0,
+            worker_time: Some(time::timestamp(now_ms())),
         };
         let mut batches = Vec::new();
         loop {
@@ -139,6 +187,7 @@ impl Journal for RemoteJournal {
             outcomes: settlement.outcomes.iter().map(wire::outcome).collect(),
             snapshots_expired: settlement.snapshots_expired as i64,
             trash_emptied: settlement.trash_emptied,
+            worker_time: Some(time::timestamp(now_ms())),
         };
         let sent_at = Instant::now();
         let response = self.link.call(async |mut client| client.settle(request()).await).await;
@@ -160,5 +209,9 @@ impl Journal for RemoteJournal {
 
     async fn permit(&self) -> Result<(), JournalError> {
         self.attempt.may_act().await.then_some(()).ok_or(JournalError::Stopped)
+    }
+
+    fn lease_term(&self) -> Option<u64> {
+        self.attempt.lease_term()
     }
 }

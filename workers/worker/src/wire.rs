@@ -1,11 +1,15 @@
 //! Conversions between the cleanup's types and the API's messages.
 
-use icesweep_cleanup::journal::{Batch, Entry, Kind, Neighbour, Outcome, Rows, State, Succession, Trash};
+use icesweep_cleanup::journal::{
+    Batch, Entry, Fate, FormerTable, Kind, KnownTable, LastSeen, Neighbour, Outcome, Rows, State, Succession,
+    Surroundings, Trash,
+};
 use icesweep_lake::catalog::CatalogConfig;
 use icesweep_lake::metadata::{Removal, Unused};
 use icesweep_lake::{Place, Table, TableName};
+use icesweep_proto::v1::former_table::Fate as WireFate;
 use icesweep_proto::v1::process_file::{Kind as WireKind, State as WireState};
-use icesweep_proto::v1::{Catalog, Directive, FileOutcome, ProcessFile, TableReport, TableSource};
+use icesweep_proto::v1::{Catalog, Directive, FileOutcome, OpenTableResponse, ProcessFile, TableReport, TableSource};
 use icesweep_proto::{fit_message, time, v1};
 use icesweep_settings::names;
 
@@ -24,7 +28,7 @@ const KINDS: [(Kind, WireKind); 12] = [
     (Kind::Metadata, WireKind::Metadata),
 ];
 
-const STATES: [(State, WireState); 9] = [
+const STATES: [(State, WireState); 10] = [
     (State::Planned, WireState::Planned),
     (State::Pending, WireState::Pending),
     (State::Deleted, WireState::Deleted),
@@ -34,6 +38,7 @@ const STATES: [(State, WireState); 9] = [
     (State::Restored, WireState::Restored),
     (State::Purged, WireState::Purged),
     (State::Dropped, WireState::Dropped),
+    (State::Tagged, WireState::Tagged),
 ];
 
 fn to_wire<Ours: PartialEq, Wire: Copy + Into<i32>>(pairs: &[(Ours, Wire)], ours: &Ours) -> i32 {
@@ -63,12 +68,35 @@ pub(crate) fn table_name(source: &TableSource) -> TableName {
     TableName { namespace: source.namespace.clone(), table: source.table.clone() }
 }
 
-pub(crate) fn neighbour(source: &TableSource) -> Neighbour {
-    Neighbour {
-        label: source.name.clone(),
-        catalog: source.catalog.as_ref().map(catalog_config),
-        name: table_name(source),
-    }
+pub(crate) fn surroundings(response: OpenTableResponse) -> Surroundings {
+    let known = |source: TableSource| KnownTable {
+        neighbour: Neighbour {
+            catalog: source.catalog.as_ref().map(catalog_config),
+            name: table_name(&source),
+            label: source.name,
+        },
+        last_seen: last_seen(source.last_seen),
+    };
+    let former = |former: v1::FormerTable| FormerTable {
+        fate: match (former.fate(), former.vanish_time) {
+            (WireFate::Vanished, _) => Fate::Vanished,
+            (WireFate::Dropped, Some(time)) => Fate::Dropped { vanished_ms: time::epoch_ms(time) },
+            _ => Fate::Unreachable,
+        },
+        label: former.name,
+        last_seen: last_seen(former.last_seen),
+    };
+    let mut around = Surroundings::default();
+    around.neighbours = response.neighbours.into_iter().map(known).collect();
+    around.former_tables = response.former_tables.into_iter().map(former).collect();
+    around.damage = Some(response.damage).filter(|damage| !damage.is_empty());
+    around
+}
+
+fn last_seen(seen: Option<v1::LastSeen>) -> LastSeen {
+    let v1::LastSeen { table_id, uuid, location, folders } = seen.unwrap_or_default();
+    let folders = folders.iter().filter_map(|folder| Place::parse(folder)).collect();
+    LastSeen { table_id, uuid, location: Place::parse(&location), folders }
 }
 
 /// Only settings leave the worker: a table's other properties can hold secrets.

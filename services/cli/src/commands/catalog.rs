@@ -29,7 +29,9 @@ pub async fn run(client: &Client, command: CatalogCommand, format: Format) -> Re
             let removed = client
                 .call(async |api| api.catalogs().delete_catalog(DeleteCatalogRequest { name: name.clone() }).await)
                 .await?;
-            remark(&format!("removed catalog {name}; its tables and their history are untouched"));
+            remark(&format!(
+                "removed catalog {name}; its tables and their history are untouched, and their folders stay guarded"
+            ));
             Ok(format.print(&removed, [])?)
         }
     }

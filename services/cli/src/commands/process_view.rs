@@ -100,6 +100,7 @@ fn result(process: &Process, format: Format) -> String {
         .or_else(|| dropped("expired-data"))
         .or_else(|| dropped("dangling-delete"))
         .or_else(|| amount("trashed", "trashed"))
+        .or_else(|| amount("tagged", "tagged"))
         .or_else(|| amount("deleted", "freed"))
         .or_else(|| amount("restored", "restored"))
         .or_else(|| amount("planned", "planned").filter(|_| process.dry_run))

@@ -74,10 +74,12 @@ fn every(schedule: &Schedule) -> String {
 }
 
 fn problem(table: &Table) -> String {
-    let worst = table.schedules.iter().max_by_key(|schedule| schedule.consecutive_failures).filter(|_| table.unhealthy);
+    let worst = table.schedules.iter().max_by_key(|schedule| schedule.consecutive_failures);
+    let worst = worst.filter(|worst| table.unhealthy && worst.consecutive_failures > 0);
+    let damage = (!table.damage.is_empty()).then(|| format!("damaged: {}", table.damage));
     let failing =
         worst.map(|worst| format!("unhealthy: {} failed {} times in a row", worst.action, worst.consecutive_failures));
-    joined(failing.into_iter().chain(Some(table.problem.clone()).filter(|problem| !problem.is_empty())))
+    joined(damage.into_iter().chain(failing).chain(Some(table.problem.clone()).filter(|problem| !problem.is_empty())))
 }
 
 fn details(table: &Table, format: Format) -> Grid {
@@ -89,6 +91,7 @@ fn details(table: &Table, format: Format) -> Grid {
     grid.field("format", version(table));
     grid.field("snapshots", table.snapshot_count);
     grid.field("problem", problem(table));
+    grid.field("damaged since", format.time(table.damage_time));
     table.settings.iter().for_each(|(name, value)| grid.field(name, value));
     for schedule in &table.schedules {
         let next = if schedule.resting { "at rest until a change or" } else { "next at" };

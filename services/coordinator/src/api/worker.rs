@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use futures::{StreamExt, TryStreamExt};
 use icesweep_proto::time;
 use icesweep_proto::v1::worker_service_server::WorkerService;
@@ -7,13 +9,15 @@ use tonic::{Request, Response};
 
 use super::{Api, Reply, checked_id, stopping};
 use crate::error::{Error, Result};
-use crate::store::Capacity;
+use crate::store::{Capacity, Discoveries};
 use crate::wakes::Topic;
 
 const MAX_JOBS_PER_CLAIM: i32 = 64;
 const MAX_ITEMS: usize = 1_000;
 /// So that one table whose row a frozen peer has locked does not hold up the worker's other leases.
 const PULSES_AT_ONCE: usize = 4;
+/// Well within a worker's patience for one call.
+const LONGEST_WAIT_FOR_DISCOVERY: Duration = Duration::from_secs(5);
 
 #[tonic::async_trait]
 impl WorkerService for Api {
@@ -57,6 +61,35 @@ impl WorkerService for Api {
         let opened =
             self.store.open_table(lease.unwrap_or_default(), &table.unwrap_or_default(), &swept_locations).await;
         Ok(Response::new(opened?))
+    }
+
+    async fn await_discovery(&self, request: Request<AwaitDiscoveryRequest>) -> Reply<AwaitDiscoveryResponse> {
+        at_most("folders", &request.get_ref().folders)?;
+        at_most("vanished_table_ids", &request.get_ref().vanished_table_ids)?;
+        let deadline = Instant::now() + (self.store.timings.lease_ttl / 2).min(LONGEST_WAIT_FOR_DISCOVERY);
+        let mut wakes = self.wakes.listen(Topic::Work);
+        let (demand, renewal) = self.store.demand_discovery(request.get_ref()).await?;
+        loop {
+            let Discoveries { awaited, gaps } = self.store.discoveries_for(&demand).await?;
+            let (done, time_left) = (awaited.is_empty(), deadline.saturating_duration_since(Instant::now()));
+            for name in &awaited {
+                if !self.store.is_discovering(name, self.foreground_node().as_deref()).await? {
+                    self.store.discover_soon(name, self.ids.next().await?, self.foreground_node()).await?;
+                    self.wakes.wake(Topic::Errand);
+                }
+            }
+            if done || time_left.is_zero() {
+                let ask_time = Some(time::timestamp(demand.asked_at));
+                return Ok(Response::new(AwaitDiscoveryResponse { renewal: Some(renewal), done, ask_time, gaps }));
+            }
+            let woken = wakes.wait(time_left.min(self.poll_interval()));
+            self.stopping.run_until_cancelled(woken).await.ok_or_else(stopping)?;
+        }
+    }
+
+    async fn report_damage(&self, request: Request<ReportDamageRequest>) -> Reply<ReportDamageResponse> {
+        self.store.report_damage(request.get_ref()).await?;
+        Ok(Response::new(ReportDamageResponse {}))
     }
 
     async fn read_journal(&self, request: Request<ReadJournalRequest>) -> Reply<ReadJournalResponse> {

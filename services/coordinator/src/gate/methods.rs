@@ -70,6 +70,8 @@ pub(super) static METHODS: &[(&str, Needs, Class)] = &[
     ("/icesweep.v1.WorkerService/Claim", Needs::Role(Worker), Work),
     ("/icesweep.v1.WorkerService/Heartbeat", Needs::Role(Worker), Work),
     ("/icesweep.v1.WorkerService/OpenTable", Needs::Role(Worker), Work),
+    ("/icesweep.v1.WorkerService/AwaitDiscovery", Needs::Role(Worker), Work),
+    ("/icesweep.v1.WorkerService/ReportDamage", Needs::Role(Worker), Work),
     ("/icesweep.v1.WorkerService/ReadJournal", Needs::Role(Worker), Work),
     ("/icesweep.v1.WorkerService/Journal", Needs::Role(Worker), Work),
     ("/icesweep.v1.WorkerService/Settle", Needs::Role(Worker), Work),

@@ -7,7 +7,7 @@ use sea_orm::sea_query::Expr;
 
 use super::entity::process;
 use super::table_tx::{TableTx, status_of};
-use super::{Parameters, Store, journal, sightings, tables};
+use super::{Parameters, Store, damage, journal, sightings, tables};
 use crate::error::{Error, Result};
 
 const MAX_STAGE_CHARS: usize = 64;
@@ -72,6 +72,7 @@ impl Store {
         report: &TableReport,
         also_swept: &[String],
     ) -> Result<OpenTableResponse> {
+        let key = journal::table_key(&report.uuid, &report.location);
         let (table_id, renewal) = if lease.errand {
             let saved = self.report_tables(lease, std::slice::from_ref(report)).await?;
             (saved.first().copied().unwrap_or_default(), self.renewal(Directive::Unspecified))
@@ -81,13 +82,13 @@ impl Store {
             if let Some(table) = tables::find(&tx.db, table_id).await? {
                 sightings::save(&tx.db, vec![(table, report)], tx.now).await?;
             }
-            let key = journal::table_key(&report.uuid, &report.location);
-            tx.update_process(lease.job_id, [(process::Column::TableKey, Expr::val(key))]);
+            tx.update_process(lease.job_id, [(process::Column::TableKey, Expr::val(&key))]);
             tx.commit().await?;
             (table_id, renewal)
         };
-        let (neighbours, more_neighbours) =
-            self.neighbours(table_id, also_swept.iter().chain([&report.location])).await?;
-        Ok(OpenTableResponse { renewal: Some(renewal), neighbours, more_neighbours })
+        let folders: Vec<&str> = [&report.location].into_iter().chain(also_swept).map(String::as_str).collect();
+        let damage = damage::of_tables(&self.database, vec![key]).await?.into_values().map(|row| row.description);
+        let neighbours = self.neighbours(table_id, &folders).await?;
+        Ok(OpenTableResponse { renewal: Some(renewal), damage: damage.collect(), ..neighbours })
     }
 }

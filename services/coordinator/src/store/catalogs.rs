@@ -1,15 +1,15 @@
 //! Registered catalogs, and the upkeep of their discovery.
 
 use icesweep_proto::time::timestamp;
-use icesweep_proto::v1::{Catalog, Errand};
+use icesweep_proto::v1::Catalog;
 use icesweep_runtime::text::{redact_uri, redact_value};
-use icesweep_settings::duration::millis;
+use icesweep_settings::duration::{MINUTE, millis};
 use icesweep_settings::{nearest, quote};
 use sea_orm::sea_query::{Condition, Expr, ExprTrait, Func};
 use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, PaginatorTrait, QueryFilter, QueryOrder, QuerySelect};
 
-use super::entity::{catalog, errand, identifier};
-use super::{Authority, NewErrand, Store, clock, errands, from_json, tables, to_json, upsert};
+use super::entity::{catalog, catalog_discovery, errand, identifier};
+use super::{Authority, Store, clock, former, freshness, from_json, tables, to_json, upsert};
 use crate::error::{Error, Result};
 
 impl catalog::Model {
@@ -115,10 +115,15 @@ impl Store {
         })
     }
 
+    /// A time that is further off than it could have been set comes from a clock that was wrong, and counts as due.
+    fn is_due(&self) -> Expr {
+        let (next, now) = (|| Expr::col(catalog::Column::NextSyncAt), || clock::now_expr(&self.database));
+        next().lte(now()).or(next().gt(now().add(millis(self.timings.discovery_interval + MINUTE))))
+    }
+
     /// The owner's catalogs that are due for discovery.
     pub(crate) async fn catalogs_due(&self, authority: &Authority) -> Result<Vec<String>> {
-        let is_due = Expr::col(catalog::Column::NextSyncAt).lte(clock::now_expr(&self.database));
-        let due = catalog::Entity::find().select_only().column(catalog::Column::Name).filter(is_due);
+        let due = catalog::Entity::find().select_only().column(catalog::Column::Name).filter(self.is_due());
         let names: Vec<String> = due.into_tuple().all(&self.database).await?;
         Ok(names.into_iter().filter(|name| self.may_keep_up(authority, bucket_key(name))).collect())
     }
@@ -129,29 +134,26 @@ impl Store {
         let now = clock::now(&db).await?;
         let next = Expr::val(now + millis(self.timings.discovery_interval));
         let postponed = catalog::Entity::update_many().col_expr(catalog::Column::NextSyncAt, next);
-        let postponed = postponed.filter(catalog::Column::Name.eq(name)).filter(catalog::Column::NextSyncAt.lte(now));
-        let unfinished = (errands::open(None).filter(errand::Column::CatalogName.eq(name)))
-            .filter(errand::Column::Kind.eq(Errand::Discover.as_str_name()));
-        if postponed.exec(&db).await?.rows_affected > 0 && unfinished.one(&db).await?.is_none() {
-            let new = NewErrand {
-                errand_id,
-                kind: Errand::Discover,
-                address: (name, "", ""),
-                settings: Default::default(),
-                foreground_node: None,
-            };
-            errands::add(&db, &new, now).await?;
+        if postponed.filter(catalog::Column::Name.eq(name).and(self.is_due())).exec(&db).await?.rows_affected > 0 {
+            freshness::queue_discovery(&db, name, errand_id, None).await?;
         }
         Ok(db.commit().await?)
     }
 }
 
 pub(super) async fn remove(database: &impl ConnectionTrait, name: &str) -> Result<()> {
-    // Errands first: that waits out a discovery's report and refuses its next one.
-    errand::Entity::delete_many().filter(errand::Column::CatalogName.eq(name)).exec(database).await?;
+    forget_discoveries(database, name).await?;
     catalog::Entity::delete_by_id(name).exec(database).await?;
     let ids = tables::present(Some(name), Condition::all()).select_only().column(identifier::Column::TableId);
     tables::mark_missing(database, ids.into_tuple().all(database).await?).await
+}
+
+/// For a name that will no longer lead to the same catalog. Its tables' folders stay guarded.
+pub(super) async fn forget_discoveries(database: &impl ConnectionTrait, name: &str) -> Result<()> {
+    // Errands first: that waits out a discovery's report and refuses its next one.
+    errand::Entity::delete_many().filter(errand::Column::CatalogName.eq(name)).exec(database).await?;
+    catalog_discovery::Entity::delete_by_id(name).exec(database).await?;
+    former::abandon_catalog(database, name).await
 }
 
 /// A catalog belongs to a bucket as a table with this id would.

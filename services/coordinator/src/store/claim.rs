@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
+use icesweep_proto::time::timestamp;
 use icesweep_proto::v1::job::Work;
 use icesweep_proto::v1::process::Status;
 use icesweep_proto::v1::{Job, Lease, ProcessWork};
@@ -79,7 +80,8 @@ impl Store {
             if let Some(row) = row.one(&self.database).await?
                 && let Ok((job, _)) = Briefing::load(&self.database, vec![row.table_id]).await?.job_for(&row)
             {
-                jobs.push(Job { lease: Some(lease), ..job });
+                let claim_time = Some(timestamp(clock::now(&self.database).await?));
+                jobs.push(Job { lease: Some(lease), claim_time, ..job });
             }
         }
         Ok(jobs)
@@ -214,7 +216,8 @@ impl Store {
                 started_at: tx.now,
                 ..Default::default()
             });
-            jobs.push(Job { lease: Some(Lease { job_id: process_id, attempt: number, errand: false }), ..job });
+            let lease = Some(Lease { job_id: process_id, attempt: number, errand: false });
+            jobs.push(Job { lease, claim_time: Some(timestamp(tx.now)), ..job });
         }
         insert::<attempt::Entity>(&tx.db, attempts).await.map(|()| jobs)
     }

@@ -1,6 +1,7 @@
 //! Time comes from the database, so that coordinators need not agree on it.
 
 use chrono::{DateTime, Utc};
+use pbjson_types::Timestamp;
 use sea_orm::sea_query::{Expr, Query};
 use sea_orm::{ConnectionTrait, DbBackend, DbErr};
 
@@ -18,6 +19,12 @@ pub(super) fn now_expr(database: &impl ConnectionTrait) -> Expr {
 pub(super) async fn now(database: &impl ConnectionTrait) -> Result<i64> {
     let row = database.query_one(Query::select().expr(now_expr(database))).await?;
     Ok(row.ok_or_else(|| DbErr::Custom("the database did not tell the time".to_owned()))?.try_get_by_index(0)?)
+}
+
+/// What a clock other than the database's shows: a worker's, if it has said, or else this coordinator's.
+/// Whatever cannot be undone waits until both clocks say that it is due.
+pub(super) fn second_opinion(worker_time: Option<Timestamp>) -> i64 {
+    worker_time.map_or_else(icesweep_runtime::now_ms, icesweep_proto::time::epoch_ms)
 }
 
 /// A value for Amoro's timestamp columns.

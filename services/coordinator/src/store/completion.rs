@@ -10,7 +10,7 @@ use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect};
 
 use super::entity::{attempt, errand, lock, process};
 use super::table_tx::{Next, TablesTx, has_status};
-use super::{Scope, Store, overview, pauses, tables};
+use super::{Store, overview, pauses, tables};
 use crate::error::{Error, Result};
 
 impl Store {
@@ -122,10 +122,7 @@ async fn conclude(tx: &mut TablesTx, row: &process::Model, request: &CompleteReq
             tx.flush().await?;
             tables::mark_gone(&tx.db, tables::find(&tx.db, row.table_id).await?).await
         }
-        Failure::Damage => {
-            let reason = format!("process {} removed something that the table needs", row.process_id);
-            pauses::set(&tx.db, &Scope::Table(row.table_id), &reason).await
-        }
+        Failure::Damage => pauses::set_for_damage(&tx.db, row.table_id, row.process_id).await,
         Failure::Retryable | Failure::Unspecified => Ok(()),
     }
 }

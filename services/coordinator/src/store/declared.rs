@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use icesweep_proto::v1::Catalog;
+use icesweep_runtime::text::redact_uri;
 use icesweep_settings::Properties;
 use sea_orm::sea_query::ExprTrait;
 use sea_orm::{ColumnTrait, EntityTrait, Iterable, QueryFilter};
@@ -15,6 +16,11 @@ use crate::error::Result;
 pub(crate) struct Declared {
     pub catalogs: Vec<Catalog>,
     pub policies: BTreeMap<Target, Properties>,
+}
+
+/// What tells one catalog from another. A password does not.
+fn address_of(catalog: &Catalog) -> (&str, String, &str) {
+    (&catalog.r#type, redact_uri(&catalog.uri), &catalog.warehouse)
 }
 
 impl Store {
@@ -46,6 +52,10 @@ impl Store {
             let old = stored.extract_if(.., |old| old.name.eq_ignore_ascii_case(&new.name)).next();
             // Its tables are recorded under the name as it was first spelled.
             let new = Catalog { name: old.as_ref().map_or(&new.name, |old| &old.name).clone(), ..new.clone() };
+            // Pointed at another catalog, it would take all the tables of the old one for dropped.
+            if old.as_ref().is_some_and(|old| address_of(&old.with_secrets()) != address_of(&new)) {
+                catalogs::forget_discoveries(&db, &new.name).await?;
+            }
             if old.is_none_or(|old| !old.declared || old.with_secrets() != new) {
                 changed.insert(Target::new((&new.name, "", "")));
                 let row = catalog::Model { confirmed: true, declared: true, ..catalog::Model::of(&new) };

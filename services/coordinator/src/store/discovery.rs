@@ -2,16 +2,20 @@
 
 use std::collections::HashMap;
 
-use icesweep_proto::v1::{Lease, ListUnseenTablesResponse, TableReport};
+use icesweep_proto::fit_message;
+use icesweep_proto::v1::attempt::Outcome;
+use icesweep_proto::v1::{CompleteRequest, Lease, ListUnseenTablesResponse, TableReport};
+use icesweep_settings::Properties;
 use sea_orm::sea_query::{Condition, Expr, ExprTrait};
 use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect};
 
 use super::entity::{catalog, errand, identifier, state};
 use super::rules::Address;
-use super::{KnownTable, Store, clock, schedules, sightings, tables};
+use super::{KnownTable, Store, clock, former, freshness, schedules, sightings, tables};
 use crate::error::Result;
 
 const UNSEEN_AT_ONCE: u64 = 500;
+const MAX_STORES_WITH_GAPS: usize = 1_000;
 
 pub(super) fn version_hash(version: &str) -> String {
     if version.is_empty() { String::new() } else { icesweep_settings::digest(version) }
@@ -35,11 +39,11 @@ impl Store {
         for (table, report) in tables::register(&db, &addresses).await?.into_iter().zip(there) {
             match table {
                 Some(table) => seen.push((table, report)),
-                None => tracing::warn!(
-                    catalog = row.catalog_name,
-                    table = report.table,
-                    "passed over a table whose name is too long"
-                ),
+                None => {
+                    let (catalog, table) = (&row.catalog_name, &report.table);
+                    tracing::warn!(catalog, table, "passed over a table whose name is too long");
+                    former::note_unnamed(&db, catalog, report, now).await?;
+                }
             }
         }
         let saved = seen.iter().map(|(table, _)| table.id()).collect();
@@ -96,9 +100,10 @@ impl Store {
 pub(super) async fn finish(
     database: &impl ConnectionTrait,
     errand: &errand::Model,
-    error: Option<String>,
+    end: &CompleteRequest,
     now: i64,
 ) -> Result<()> {
+    let error = (end.outcome() == Outcome::Failed).then(|| end.message.clone());
     let name = errand.catalog_name.as_str();
     let is_real = error.is_none() || tables::present(Some(name), Condition::all()).one(database).await?.is_some();
     if let Some(error) = &error {
@@ -106,9 +111,16 @@ pub(super) async fn finish(
     }
     (catalog::Entity::update_many().col_expr(catalog::Column::SyncedAt, Expr::val(now)))
         .col_expr(catalog::Column::Confirmed, Expr::col(catalog::Column::Confirmed).or(Expr::val(is_real)))
-        .col_expr(catalog::Column::SyncError, Expr::val(error))
+        .col_expr(catalog::Column::SyncError, Expr::val(error.clone()))
         .filter(catalog::Column::Name.eq(name))
         .exec(database)
         .await?;
-    Ok(())
+
+    let unread = end.errand_result.iter().flat_map(|result| &result.unread_tables);
+    let mut gaps: Properties = unread.map(|(store, problem)| (fit_message(store), fit_message(problem))).collect();
+    if gaps.len() > MAX_STORES_WITH_GAPS {
+        gaps = gaps.into_values().take(1).map(|problem| (freshness::ANY_STORE.to_owned(), problem)).collect();
+    }
+    gaps.extend(error.map(|error| (freshness::ANY_STORE.to_owned(), error)));
+    freshness::record(database, errand, &gaps, now).await
 }

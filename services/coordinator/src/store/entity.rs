@@ -170,6 +170,56 @@ entity!(place, "table_place", {
     pub place: String,
 });
 
+entity!(former, "former_table", {
+    /// A hash of its UUID and location.
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub table_key: String,
+    pub catalog_name: String,
+    pub name: String,
+    pub uuid: String,
+    pub location: String,
+    /// The bucket of its location, or `/`.
+    pub store: String,
+    /// An `icesweep.v1.FormerTable.Fate`.
+    pub fate: String,
+    pub vanished_at: i64,
+});
+
+entity!(former_place, "former_place", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub table_key: String,
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub place: String,
+});
+
+entity!(catalog_discovery, "catalog_discovery", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub catalog_name: String,
+    /// When it was queued: it read nothing earlier.
+    pub started_at: i64,
+    pub ended_at: i64,
+    /// What it missed, as JSON, by store. The empty store stands for any.
+    pub gaps: String,
+});
+
+entity!(damage, "table_damage", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub table_key: String,
+    /// The name that it was found under. Only the key follows a rename, but a v1 table may have no UUID to make one.
+    pub table_id: i64,
+    pub description: String,
+    pub found_at: i64,
+    /// When it was last found.
+    pub confirmed_at: i64,
+});
+
+entity!(clock_mark, "cluster_clock", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub clock_id: i32,
+    /// About the latest time that the database's clock has shown.
+    pub latest_at: i64,
+});
+
 entity!(schedule, "table_schedule", {
     #[sea_orm(primary_key, auto_increment = false)]
     pub table_id: i64,

@@ -3,6 +3,7 @@
 //! They change no table, so they take no table lock and need no reaper: one whose lease has lapsed is simply claimed again.
 
 use icesweep_proto::fit_message;
+use icesweep_proto::time::timestamp;
 use icesweep_proto::v1::attempt::Outcome;
 use icesweep_proto::v1::job::Work;
 use icesweep_proto::v1::{CompleteRequest, Directive, Errand, Failure, Job, Lease};
@@ -32,7 +33,7 @@ pub(crate) struct NewErrand<'a> {
 }
 
 impl errand::Model {
-    fn address(&self) -> (&str, &str, &str) {
+    pub(super) fn address(&self) -> (&str, &str, &str) {
         (&self.catalog_name, &self.db_name, &self.table_name)
     }
 
@@ -129,7 +130,10 @@ impl Store {
             let work = Work::Errand(Errand::from_str_name(&row.kind).unwrap_or_default().into());
             let rules = Rules::load(&self.database, vec![row.address()]).await?;
             match rules.job(row.address(), from_json(Some(&row.settings)).unwrap_or_default(), work) {
-                Some(job) => jobs.push(Job { lease: Some(row.lease()), ..job }),
+                Some(job) => {
+                    let claim_time = Some(timestamp(clock::now(&self.database).await?));
+                    jobs.push(Job { lease: Some(row.lease()), claim_time, ..job });
+                }
                 None => _ = errand::Entity::delete_by_id(row.errand_id).exec(&self.database).await?,
             }
         }
@@ -175,7 +179,7 @@ impl Store {
             .exec(&db)
             .await?;
         if row.kind == Errand::Discover.as_str_name() {
-            discovery::finish(&db, &row, (result.outcome() == Outcome::Failed).then_some(result.message), now).await?;
+            discovery::finish(&db, &row, &result, now).await?;
         } else if result.failure() == Failure::NoSuchTable {
             tables::mark_gone(&db, tables::find_at(&db, row.address()).await?).await?;
         }

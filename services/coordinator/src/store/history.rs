@@ -10,7 +10,7 @@ use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QuerySelec
 use super::entity::{attempt, batch, bucket, process, process_batch};
 use super::journal::UNSETTLED;
 use super::table_tx::has_status;
-use super::{Authority, Store, clock};
+use super::{Authority, Store, clock, former};
 use crate::error::Result;
 
 const TRIM_AT_ONCE: u64 = 500;
@@ -28,7 +28,9 @@ impl Store {
         if *authority == Authority::Foreground && served.one(&self.database).await?.is_some() {
             return Ok(false);
         }
+        let now = Ord::min(now, clock::second_opinion(None));
         self.trim_overview(now).await?;
+        former::trim(&self.database, now).await?;
         let cutoff = || clock::timestamp(&self.database, now - millis(self.timings.history_retention));
         let in_trash =
             batch::Entity::find().select_only().column(batch::Column::BatchId).filter(batch::Column::PurgeAt.gte(0));

@@ -20,7 +20,7 @@ use sea_orm::{
 use super::attempts::AttemptTx;
 use super::entity::{batch, process, process_batch};
 use super::summary::Summary;
-use super::{Store, upsert};
+use super::{Store, clock, upsert};
 use crate::error::{Error, Result};
 
 const MAX_BATCH_FILES: usize = 5_000;
@@ -95,7 +95,8 @@ impl Store {
         if request.trash_emptied {
             (row.trash_until, row.purge_at) = (None, None);
         } else if trash_grew || starts_trash {
-            row.trash_until = Some(tx.now.saturating_add(millis(time::duration(contents.trash_retention))));
+            let now = tx.now.max(clock::second_opinion(request.worker_time));
+            row.trash_until = Some(now.saturating_add(millis(time::duration(contents.trash_retention))));
             row.purge_at = row.trash_until;
         }
         save_batch(&tx.db, process.process_id, row, &contents).await?;
@@ -118,7 +119,7 @@ impl Store {
 
     pub(crate) async fn read_journal(&self, request: &ReadJournalRequest) -> Result<ReadJournalResponse> {
         let AttemptTx { tx, parameters, renewal, .. } = self.begin_attempt(request.lease.unwrap_or_default()).await?;
-        let now = tx.now;
+        let now = tx.now.min(clock::second_opinion(request.worker_time));
         tx.commit().await?;
         let of_table = || {
             batch::Entity::find()
@@ -194,16 +195,14 @@ pub(super) async fn discard_plan(database: &impl ConnectionTrait, process_id: i6
     Ok(())
 }
 
-/// Settled states are final, but for the trash's two ways out. So a repeated settlement changes nothing.
+/// Settled states are final, but for the ways out of the trash and of a tag. So a repeated settlement changes nothing.
 fn may_become(from: State, to: State) -> bool {
     match from {
         State::Pending | State::Failed => {
-            matches!(
-                to,
-                State::Deleted | State::Trashed | State::Kept | State::Failed | State::Restored | State::Dropped
-            )
+            !matches!(to, State::Unspecified | State::Planned | State::Pending | State::Purged)
         }
-        State::Trashed => matches!(to, State::Restored | State::Purged),
+        State::Trashed => matches!(to, State::Restored | State::Purged | State::Tagged),
+        State::Tagged => to == State::Restored,
         _ => false,
     }
 }

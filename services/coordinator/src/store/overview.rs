@@ -75,7 +75,9 @@ impl Store {
         let troubled = (state::Entity::find().select_only().column(state::Column::TableId))
             .filter(state::Column::Missing.eq(false))
             .filter(Condition::any().add(state::Column::Problem.ne("")).add(state::Column::ScheduleProblem.ne("")));
-        let mut ids: Vec<i64> = failed.limit(SHOWN).into_tuple().all(&self.database).await?;
+        let mut ids = self.damaged_tables().await?;
+        ids.truncate(SHOWN as usize);
+        ids.extend(failed.limit(SHOWN).into_tuple::<i64>().all(&self.database).await?);
         ids.extend(troubled.limit(SHOWN).into_tuple::<i64>().all(&self.database).await?);
         let mut found = tables::find_many(&self.database, ids.clone()).await?;
         Ok(ids.iter().filter_map(|id| found.remove(id)).take(SHOWN as usize).collect())

@@ -37,6 +37,11 @@ pub(super) async fn set(database: &impl ConnectionTrait, scope: &Scope, reason: 
     upsert::<pause::Entity>(database, [row], (!reason.is_empty()).then_some(pause::Column::Reason)).await
 }
 
+pub(super) async fn set_for_damage(database: &impl ConnectionTrait, table_id: i64, process_id: i64) -> Result<()> {
+    set(database, &Scope::Table(table_id), &format!("process {process_id} removed something that the table needs"))
+        .await
+}
+
 /// For a renamed table whose old row now describes another, so that [`table_scopes`] no longer finds it.
 pub(super) async fn copy(database: &impl ConnectionTrait, from_table: i64, to_table: i64) -> Result<()> {
     match pause::Entity::find_by_id(Scope::Table(from_table).to_string()).one(database).await? {

@@ -53,7 +53,7 @@ impl Rules {
             PATH_CATALOG => (table.to_owned(), None),
             _ => (full_name(catalog, namespace, table), Some(self.catalogs.get(catalog)?.clone())),
         };
-        Some(TableSource { name, catalog, namespace: namespace.to_owned(), table: table.to_owned() })
+        Some(TableSource { name, catalog, namespace: namespace.to_owned(), table: table.to_owned(), last_seen: None })
     }
 
     /// Without its lease. `None` if the catalog is not registered.

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use icesweep_proto::fit_message;
 use icesweep_proto::v1::TableReport;
+use icesweep_proto::v1::former_table::Fate;
 use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, Iterable, QueryFilter};
 
 use super::entity::{catalog, place, state};
-use super::tables::place_key;
-use super::{KnownTable, PATH_CATALOG, discovery, journal, renames, schedules, tables, to_json, upsert};
+use super::places::place_key;
+use super::{KnownTable, PATH_CATALOG, discovery, former, journal, renames, schedules, tables, to_json, upsert};
 use crate::error::Result;
 
 /// The tables are all of one catalog.
@@ -27,6 +28,11 @@ pub(super) async fn save(
         seen.iter().map(|(id, (_, report))| (*id, *report)).filter(|(_, report)| report.problem.is_empty()).collect();
     let keys = read.iter().map(|(id, report)| (journal::table_key(&report.uuid, &report.location), *id));
     journal::follow_tables(database, keys.collect()).await?;
+    // The name now belongs to another table. The one that had it may have been renamed.
+    let replaced = seen.values().filter(|(table, report)| {
+        report.problem.is_empty() && !table.state.uuid.is_empty() && table.state.uuid != report.uuid
+    });
+    former::retire(database, &replaced.map(|(table, _)| table).collect::<Vec<_>>(), Fate::Vanished).await?;
     save_places(database, &read).await?;
 
     let (mut olds, mut saved) = (Vec::new(), Vec::new());
@@ -79,21 +85,19 @@ fn next_state(old: &state::Model, report: &TableReport, now: i64) -> state::Mode
     state
 }
 
+/// Places are only added: a table that writes elsewhere now may still have files where it used to.
 async fn save_places(database: &impl ConnectionTrait, reports: &[(i64, &TableReport)]) -> Result<()> {
-    let mut wanted = BTreeSet::new();
+    let mut new = BTreeSet::new();
     for (table_id, report) in reports {
-        wanted.extend(
+        new.extend(
             report.write_locations.iter().chain([&report.location]).map(|folder| (*table_id, place_key(folder))),
         );
     }
     let stored = place::Entity::find().filter(place::Column::TableId.is_in(reports.iter().map(|(id, _)| *id)));
-    let stored: BTreeSet<_> = stored.all(database).await?.into_iter().map(|row| (row.table_id, row.place)).collect();
-    let changed: BTreeSet<i64> = stored.symmetric_difference(&wanted).map(|(table_id, _)| *table_id).collect();
-    if !changed.is_empty() {
-        place::Entity::delete_many().filter(place::Column::TableId.is_in(changed.clone())).exec(database).await?;
+    for row in stored.all(database).await? {
+        new.remove(&(row.table_id, row.place));
     }
-    wanted.retain(|(table_id, _)| changed.contains(table_id));
-    let rows: Vec<_> = wanted.into_iter().map(|(table_id, place)| place::Model { table_id, place }).collect();
+    let rows: Vec<_> = new.into_iter().map(|(table_id, place)| place::Model { table_id, place }).collect();
     for rows in rows.chunks(500) {
         upsert::<place::Entity>(database, rows.to_vec(), []).await?;
     }

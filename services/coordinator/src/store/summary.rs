@@ -20,6 +20,8 @@ const FILES_DELETED: &str = "files-deleted";
 const BYTES_FREED: &str = "bytes-freed";
 const FILES_TRASHED: &str = "files-trashed";
 const BYTES_TRASHED: &str = "bytes-trashed";
+const FILES_TAGGED: &str = "files-tagged";
+const BYTES_TAGGED: &str = "bytes-tagged";
 const FILES_SPARED: &str = "files-spared";
 /// Each a count of files, and their size.
 const DANGLING: [&str; 2] = ["dangling-delete-files-cleaned", "dangling-delete-files-size-bytes"];
@@ -28,7 +30,7 @@ const EXPIRED_DELETES: [&str; 2] = ["expired-delete-files-cleaned", "expired-del
 const EXPIRED_ROWS: &str = "expired-rows";
 const TOTALS: &[&[&str]] = &[
     &[ORPHAN_DATA, ORPHAN_METADATA, SNAPSHOT_FILES, SNAPSHOTS, EXPIRED_ROWS],
-    &[FILES_DELETED, BYTES_FREED, FILES_TRASHED, BYTES_TRASHED, FILES_SPARED],
+    &[FILES_DELETED, BYTES_FREED, FILES_TRASHED, BYTES_TRASHED, FILES_TAGGED, BYTES_TAGGED, FILES_SPARED],
     &DANGLING,
     &EXPIRED_DATA,
     &EXPIRED_DELETES,
@@ -106,6 +108,7 @@ impl Summary {
             (_, Some(_)) => return,
             (State::Deleted, _) if was_unsettled => (FILES_DELETED, BYTES_FREED),
             (State::Trashed, _) if was_unsettled => (FILES_TRASHED, BYTES_TRASHED),
+            (State::Tagged, _) => (FILES_TAGGED, BYTES_TAGGED),
             (State::Purged, _) => (FILES_DELETED, BYTES_FREED),
             (State::Kept, _) => return self.add(FILES_SPARED, 1),
             _ => return,

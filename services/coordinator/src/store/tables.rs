@@ -2,23 +2,23 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use icesweep_proto::v1::{Table, TableSource};
+use icesweep_proto::time::timestamp;
+use icesweep_proto::v1::Table;
+use icesweep_proto::v1::former_table::Fate;
 use sea_orm::sea_query::{Condition, Expr, ExprTrait, OnConflict};
 use sea_orm::{
     ActiveValue::Set, ColumnTrait, ConnectionTrait, DbBackend, DbErr, EntityTrait, QueryFilter, QuerySelect, QueryTrait,
 };
 
 use super::entity::{identifier, place, schedule, state};
-use super::rules::{Address, Rules};
-use super::{Store, from_json, renames, schedules, upsert};
+use super::rules::Address;
+use super::{Store, damage, former, from_json, journal, renames, schedules, upsert};
 use crate::error::Result;
 
 /// The `catalog_name` of tables that are known by their paths. No catalog can have this name.
 pub(crate) const PATH_CATALOG: &str = "_path";
 const MAX_NAMESPACE_CHARS: usize = 128;
 const MAX_NAME_CHARS: usize = 256;
-const MAX_PLACE_BYTES: usize = 600;
-const MAX_NEIGHBOURS: u64 = 100;
 
 #[derive(Debug, Clone)]
 pub(crate) struct KnownTable {
@@ -174,6 +174,7 @@ pub(super) async fn register(
 /// For a table that its catalog no longer has under this name.
 pub(super) async fn mark_gone(database: &impl ConnectionTrait, table: Option<KnownTable>) -> Result<()> {
     let Some(table) = table else { return Ok(()) };
+    former::retire(database, &[&table], Fate::Vanished).await?;
     mark_missing(database, vec![table.id()]).await?;
     renames::follow(database, &[&table.state.table_key]).await
 }
@@ -183,7 +184,6 @@ pub(super) async fn mark_missing(database: &impl ConnectionTrait, table_ids: Vec
         let marked = state::Entity::update_many().col_expr(state::Column::Missing, Expr::val(true));
         let marked = marked.col_expr(state::Column::Version, Expr::val(""));
         marked.filter(state::Column::TableId.is_in(ids.to_vec())).exec(database).await?;
-        place::Entity::delete_many().filter(place::Column::TableId.is_in(ids.to_vec())).exec(database).await?;
         unschedule(database, ids).await?;
     }
     Ok(())
@@ -205,10 +205,17 @@ pub(super) fn present(catalog: Option<&str>, condition: Condition) -> sea_orm::S
         .filter(identifier::Column::TableId.in_subquery(states.filter(condition).into_query()))
 }
 
-/// A folder as the index holds it. Cutting can only add neighbours, and the worker checks each one.
-pub(super) fn place_key(folder: &str) -> String {
-    let key = format!("{}/", folder.trim_end_matches('/').replace('\0', ""));
-    key[..key.floor_char_boundary(MAX_PLACE_BYTES)].to_owned()
+/// True for a table that has a name and has been read, even if discovery's patterns leave it out.
+pub(super) fn has_places(table_id: impl ColumnTrait) -> Expr {
+    let own = Expr::col((place::Entity, place::Column::TableId)).equals(table_id.as_column_ref());
+    Expr::exists(place::Entity::find().select_only().column(place::Column::TableId).filter(own).into_query())
+}
+
+/// The ids of a catalog's tables whose folders are known.
+pub(super) fn with_places(catalog: &str) -> sea_orm::Select<identifier::Entity> {
+    (identifier::Entity::find().select_only().column(identifier::Column::TableId))
+        .filter(identifier::Column::CatalogName.eq(catalog))
+        .filter(has_places(identifier::Column::TableId))
 }
 
 impl Store {
@@ -235,14 +242,20 @@ impl Store {
     pub(crate) async fn describe_tables(&self, tables: Vec<KnownTable>) -> Result<Vec<Table>> {
         let mut schedules = schedules::of_tables(&self.database, tables.iter().map(KnownTable::id).collect()).await?;
         schedules.sort_by(|a, b| a.process_type.cmp(&b.process_type));
+        let key_of = |state: &state::Model| journal::table_key(&state.uuid, &state.location);
+        let damaged =
+            damage::of_tables(&self.database, tables.iter().map(|table| key_of(&table.state)).collect()).await?;
         let describe = |table: KnownTable| {
+            let damage = damaged.get(&key_of(&table.state));
             let (name, state) = (table.name(), table.state);
             let own: Vec<_> = schedules.iter().filter(|row| row.table_id == state.table_id).collect();
             Table {
                 table_id: state.table_id,
                 name,
                 schedules: own.iter().map(|row| row.describe(&state)).collect(),
-                unhealthy: own.iter().any(|row| row.is_unhealthy()),
+                unhealthy: damage.is_some() || own.iter().any(|row| row.is_unhealthy()),
+                damage: damage.map(|row| row.description.clone()).unwrap_or_default(),
+                damage_time: damage.map(|row| timestamp(row.found_at)),
                 settings: from_json(Some(&state.settings)).unwrap_or_default(),
                 uuid: state.uuid,
                 location: state.location,
@@ -255,37 +268,5 @@ impl Store {
             }
         };
         Ok(tables.into_iter().map(describe).collect())
-    }
-
-    /// The other tables that were last seen below one of `folders` or at or above it, and whether there are more.
-    pub(super) async fn neighbours(
-        &self,
-        table_id: i64,
-        folders: impl IntoIterator<Item = impl AsRef<str>>,
-    ) -> Result<(Vec<TableSource>, bool)> {
-        let near = |key: String| {
-            let above = key.match_indices('/').map(|(end, _)| &key[..=end]).chain([key.as_str()]);
-            // `0` is the character after `/`.
-            let end = format!("{}0", key.trim_end_matches('/'));
-            place::Column::Place.is_in(above).or(place::Column::Place.gt(&key).and(place::Column::Place.lt(end)))
-        };
-        let is_near =
-            folders.into_iter().map(|folder| near(place_key(folder.as_ref()))).fold(Condition::any(), Condition::add);
-        let ids: Vec<i64> = (place::Entity::find().select_only().column(place::Column::TableId).distinct())
-            .filter(is_near)
-            .filter(place::Column::TableId.ne(table_id))
-            .limit(MAX_NEIGHBOURS + 1)
-            .into_tuple()
-            .all(&self.database)
-            .await?;
-        let more = ids.len() as u64 > MAX_NEIGHBOURS;
-        if ids.is_empty() {
-            return Ok((Vec::new(), false));
-        }
-        let tables = find_many(&self.database, ids).await?;
-        let rules = Rules::load(&self.database, tables.values().map(KnownTable::address).collect()).await?;
-        let mut sources: Vec<_> = tables.values().filter_map(|table| rules.source(table.address())).collect();
-        sources.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok((sources, more))
     }
 }

@@ -1,8 +1,9 @@
 //! The one function that removes files, and the checks that alone can make its argument.
 
 use icesweep_lake::Place;
-use icesweep_lake::storage::{FileStat, Transfer};
+use icesweep_lake::storage::{Disposal, FileStat, Transfer};
 
+use super::permit::Unbroken;
 use crate::error::Failures;
 use crate::journal::{Batch, Entry, Outcome, State};
 use crate::live::{Hold, LiveSet};
@@ -20,8 +21,11 @@ pub(super) struct Cleared {
 pub(super) enum Sighting {
     /// This attempt recorded it a moment ago.
     NotNeeded,
+    /// Or left to a lifecycle rule.
     Gone,
     There(FileStat),
+    /// An orphan that turns out to be someone else's.
+    Anothers,
 }
 
 /// Clears the candidates that nothing holds, and gives the outcomes of those that stay for good.
@@ -45,6 +49,9 @@ pub(super) fn check(
         match live.hold_on(&entry.place) {
             Some(_) if commit_may_land && !entry.kind.is_orphan() => {}
             Some(hold) => kept.push(Outcome::new(*index, State::Kept, hold.name())),
+            None if matches!(sighting, Sighting::Anothers) => {
+                kept.push(Outcome::new(*index, State::Kept, Hold::OtherOwner.name()));
+            }
             None if has_changed => kept.push(Outcome::new(*index, State::Kept, "changed")),
             None if is_young => kept.push(Outcome::new(*index, State::Kept, Hold::Young.name())),
             None if is_outside => kept.push(Outcome::new(*index, State::Kept, Hold::Outside.name())),
@@ -65,12 +72,13 @@ pub(super) fn check_lapsed(batch: &Batch) -> Cleared {
 }
 
 /// Harmless when late or repeated: a deleted path is never used again, and a move never overwrites.
-pub(super) async fn remove(job: &Job, cleared: Cleared, failures: &mut Failures) -> Result<Vec<Outcome>> {
+pub(super) async fn remove(job: &Job, cleared: Cleared, _: Unbroken, failures: &mut Failures) -> Result<Vec<Outcome>> {
     if cleared.files.is_empty() {
         return Ok(Vec::new());
     }
-    job.journal.permit().await?;
-    let indexes: Vec<usize> = cleared.files.iter().map(|(index, ..)| *index).collect();
+    let remote = |place: &Place| place.local_path().is_none().then(|| place.clone());
+    let sent: Vec<(usize, Option<Place>)> =
+        cleared.files.iter().map(|(index, place, _)| (*index, remote(place))).collect();
     let files = cleared.files.into_iter();
     let results = if cleared.state_after == State::Trashed {
         job.storage.move_files(files.filter_map(|(_, from, to)| Some((from, to?))).collect()).await
@@ -78,11 +86,17 @@ pub(super) async fn remove(job: &Job, cleared: Cleared, failures: &mut Failures)
         let deletes = job.storage.delete(files.map(|(_, place, _)| place).collect()).await;
         deletes.into_iter().map(|result| result.map(|()| Transfer::Done)).collect()
     };
-    let outcomes = indexes.into_iter().zip(results).map(|(index, result)| match result {
-        Ok(Transfer::Done) => Outcome::new(index, cleared.state_after, ""),
-        Ok(Transfer::NoSource) => Outcome::new(index, State::Deleted, "it was already gone"),
-        Ok(Transfer::TargetExists) => Outcome::new(index, State::Restored, "it had been put back"),
-        Err(error) => Outcome::new(index, State::Failed, failures.note(error)),
-    });
-    Ok(outcomes.collect())
+    let mut outcomes = Vec::with_capacity(sent.len());
+    for ((index, object), result) in sent.into_iter().zip(results) {
+        outcomes.push(match (result, object) {
+            (Ok(Transfer::Done), Some(object)) if matches!(job.storage.disposal(&object).await, Ok(Disposal::Tag)) => {
+                Outcome::new(index, State::Tagged, "")
+            }
+            (Ok(Transfer::Done), _) => Outcome::new(index, cleared.state_after, ""),
+            (Ok(Transfer::NoSource), _) => Outcome::new(index, State::Deleted, "it was already gone"),
+            (Ok(Transfer::TargetExists), _) => Outcome::new(index, State::Restored, "it had been put back"),
+            (Err(error), _) => Outcome::new(index, State::Failed, failures.note(error)),
+        });
+    }
+    Ok(outcomes)
 }

@@ -4,6 +4,7 @@ mod cleared;
 mod damage;
 mod lost_refs;
 pub(crate) mod old_versions;
+mod permit;
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
@@ -12,11 +13,12 @@ use icesweep_lake::{Place, Table};
 
 use self::cleared::Sighting;
 use self::lost_refs::Verdict;
+use self::permit::{Permit, Unbroken};
 use crate::error::Failures;
-use crate::guards::Guarded;
-use crate::journal::{Batch, BatchId, Entry, Outcome, Selection, Settlement, State};
+use crate::journal::{Batch, BatchId, Entry, Kind, Outcome, Selection, Settlement, State};
 use crate::live::LiveSet;
 use crate::plan::{Plan, SavedPlan};
+use crate::safety::{Guarded, Refusal};
 use crate::{Error, Job, Report, Result, drops, orphans, trash};
 
 /// How often to catch up with a table that moves all the time, before going by the latest head that was read.
@@ -61,7 +63,12 @@ impl<'a> Deleter<'a> {
             unsettled.into_iter().partition(|(_, batch)| batch.succession.is_some());
         // Now, since an expiry may remove the snapshot that shows what became of them.
         drops::settle_by_head(job, dropping, &guarded.table).await?;
-        if let Some(trash) = trash::for_job(job, guarded)? {
+        if let Some(reason) = guarded.damage_hold()? {
+            let count = inherited.len();
+            inherited.retain(|(_, batch)| batch.base_metadata.is_none());
+            job.report.note_list("held", (inherited.len() < count).then_some(reason));
+        }
+        if let Some(trash) = trash::for_job(job, guarded).await? {
             for (id, batch) in inherited.iter_mut().filter(|(_, batch)| batch.trash.is_none()) {
                 job.journal.give_trash(*id, &trash).await?;
                 batch.trash = Some(trash.clone());
@@ -176,14 +183,19 @@ impl<'a> Deleter<'a> {
             .filter(|(_, entry)| in_plan(entry))
             .map(|(index, entry)| (index, entry, Sighting::NotNeeded))
             .collect();
-        if is_inherited {
-            let stats =
-                self.job.storage.stat(candidates.iter().map(|(_, entry, _)| entry.place.clone()).collect()).await?;
-            for ((.., sighting), stat) in candidates.iter_mut().zip(stats) {
-                *sighting = stat.map_or(Sighting::Gone, Sighting::There);
+        let has_orphans = candidates.iter().any(|(_, entry, _)| entry.kind.is_orphan());
+        let unbroken = loop {
+            let permit = Permit::wait(self.job).await?;
+            if has_orphans {
+                self.guarded.confirm_neighbours(self.job, &self.head).await?;
             }
-        }
-        self.get_ready().await?;
+            if is_inherited {
+                self.look_again(&mut candidates).await?;
+            }
+            if let Some(unbroken) = self.catch_up_under(permit).await? {
+                break unbroken;
+            }
+        };
         // An earlier attempt's commit was based on a version no newer than the one that this job first saw.
         let commit_may_land = self.job.catalog.may_still_land(&self.guarded.table, &self.head);
         let lost: Vec<usize> = (candidates.iter())
@@ -191,14 +203,13 @@ impl<'a> Deleter<'a> {
             .map(|(index, ..)| *index)
             .collect();
         if !lost.is_empty() {
-            return Err(damage::put_back(self.job, id, &mut batch, &lost).await?.into_error());
+            return Err(damage::put_back(self.job, &self.head, id, &mut batch, &lost).await.into_error());
         }
 
-        let has_orphans = candidates.iter().any(|(_, entry, _)| entry.kind.is_orphan());
         let cutoff_ms = has_orphans.then(|| orphans::cutoff_ms(self.job, self.guarded)).transpose()?;
         let (cleared, mut outcomes) = cleared::check(&batch, &candidates, &self.live, commit_may_land, cutoff_ms);
         self.job.report.advance(candidates.len());
-        outcomes.extend(cleared::remove(self.job, cleared, &mut self.failures).await?);
+        outcomes.extend(cleared::remove(self.job, cleared, unbroken, &mut self.failures).await?);
         let snapshots_expired = self.expired_of(&batch);
         if outcomes.is_empty() && snapshots_expired == 0 && (commit_may_land || !batch.entries.is_empty()) {
             return Ok(());
@@ -210,15 +221,40 @@ impl<'a> Deleter<'a> {
         Ok(self.job.journal.settle(id, Settlement { outcomes, snapshots_expired, trash_emptied: false }).await?)
     }
 
-    /// The wait for a permit can last as long as an outage, so the head is checked after it.
-    async fn get_ready(&mut self) -> Result<()> {
+    /// An earlier job recorded these files, perhaps long ago and under other guards.
+    async fn look_again(&self, candidates: &mut [(usize, &Entry, Sighting)]) -> Result<()> {
+        let stats = self.job.storage.stat(candidates.iter().map(|(_, entry, _)| entry.place.clone()).collect()).await?;
+        let mut refusal = Refusal::default();
+        for ((_, entry, sighting), stat) in candidates.iter_mut().zip(stats) {
+            *sighting = stat.map_or(Sighting::Gone, Sighting::There);
+            if stat.is_some() && self.job.storage.has_delete_tags(&entry.place).await? {
+                *sighting = Sighting::Gone;
+            } else if stat.is_some()
+                && entry.kind.is_orphan()
+                && self.guarded.is_anothers(&entry.place, entry.kind == Kind::OrphanMetadata, &mut refusal).await?
+            {
+                *sighting = Sighting::Anothers;
+            }
+        }
+        refusal.into_result(&self.guarded.settings)
+    }
+
+    async fn get_ready(&mut self) -> Result<Unbroken> {
+        loop {
+            if let Some(unbroken) = self.catch_up_under(Permit::wait(self.job).await?).await? {
+                return Ok(unbroken);
+            }
+        }
+    }
+
+    /// `None` if the lease has lapsed meanwhile: a writer may have committed since the head was read.
+    async fn catch_up_under(&mut self, permit: Permit) -> Result<Option<Unbroken>> {
         for _ in 0..CATCH_UPS {
-            self.job.journal.permit().await?;
             if !self.catch_up().await? {
                 break;
             }
         }
-        Ok(())
+        Ok(permit.unbroken(self.job))
     }
 
     /// Makes `live` cover the catalog's true head, and fails loudly if that head needs a file that has gone.
@@ -242,18 +278,24 @@ impl<'a> Deleter<'a> {
 
     async fn empty_lapsed_trash(&mut self) -> Result<()> {
         for (id, mut batch) in self.job.journal.read(Selection::LapsedTrash(&self.guarded.table)).await? {
-            self.get_ready().await?;
+            let unbroken = self.get_ready().await?;
             let is_needed = |entry: &Entry| entry.state == State::Trashed && self.live.needs(&entry.place);
             let needed: Vec<usize> =
                 (0..batch.entries.len()).filter(|index| is_needed(&batch.entries[*index])).collect();
             if !needed.is_empty() {
-                return Err(damage::put_back(self.job, id, &mut batch, &needed).await?.into_error());
+                return Err(damage::put_back(self.job, &self.head, id, &mut batch, &needed).await.into_error());
             }
-            let mut outcomes = cleared::remove(self.job, cleared::check_lapsed(&batch), &mut self.failures).await?;
-            let trash_emptied = outcomes.iter().all(|outcome| outcome.state == State::Purged);
+            if let Some(reason) = self.guarded.damage_hold()? {
+                self.job.report.note("held", reason);
+                continue;
+            }
+            let mut outcomes =
+                cleared::remove(self.job, cleared::check_lapsed(&batch), unbroken, &mut self.failures).await?;
+            let has_gone = |outcome: &Outcome| matches!(outcome.state, State::Purged | State::Tagged);
+            let trash_emptied = outcomes.iter().all(has_gone);
             let was_trashed =
                 |index: usize| batch.entries.get(index).is_some_and(|entry| entry.state == State::Trashed);
-            outcomes.retain(|outcome| outcome.state == State::Purged && was_trashed(outcome.index));
+            outcomes.retain(|outcome| has_gone(outcome) && was_trashed(outcome.index));
             trash::tidy(self.job, &batch).await;
             self.job.journal.settle(id, Settlement { outcomes, snapshots_expired: 0, trash_emptied }).await?;
             self.job.report.advance(0);

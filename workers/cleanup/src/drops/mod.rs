@@ -18,10 +18,10 @@ use self::contents::Contents;
 use self::dangling::Targets;
 use crate::commit::{self, Sent};
 use crate::delete::old_versions;
-use crate::guards::Guarded;
 use crate::journal::{Batch, BatchId, Outcome, Selection, Settlement, State, Succession};
 use crate::plan::SavedPlan;
 use crate::retention::{DANGLING_MARK, DATA_EXPIRY_MARK};
+use crate::safety::Guarded;
 use crate::{Error, Job, Mode, Result};
 
 type Recorded = Vec<(BatchId, Batch)>;

@@ -33,7 +33,7 @@ pub struct Step {
 
 impl Step {
     pub fn changes_something(&self) -> bool {
-        !matches!(self.name, "read" | "stat" | "list" | "walk" | "open" | "recall")
+        !matches!(self.name, "read" | "stat" | "list" | "walk" | "open" | "recall" | "discover" | "wait")
     }
 }
 

@@ -4,16 +4,24 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use icesweep_cleanup::Journal;
-use icesweep_cleanup::journal::{Batch, BatchId, JournalError, Neighbour, Selection, Settlement, State, Trash};
+use icesweep_cleanup::journal::{
+    Batch, BatchId, Freshness, Health, JournalError, Neighbour, Selection, Settlement, State, Surroundings, Trash,
+};
 use icesweep_lake::{Place, Table};
 
 use crate::faults::{Fault, Hook};
+use crate::guests::Guests;
 
 #[derive(Default)]
 pub struct Record {
     pub rows: Vec<Row>,
     pub snapshots_expired: usize,
     pub trash_has_lapsed: bool,
+    /// Every report of damage, in order.
+    pub health: Vec<Health>,
+    /// While this is set, a permit has to wait.
+    pub lease_has_lapsed: bool,
+    pub lease_term: u64,
 }
 
 pub struct Row {
@@ -37,6 +45,7 @@ impl Record {
 
 pub struct MemoryJournal {
     pub record: Arc<Mutex<Record>>,
+    pub guests: Arc<Mutex<Guests>>,
     pub hook: Hook,
 }
 
@@ -52,7 +61,19 @@ impl MemoryJournal {
 #[async_trait]
 impl Journal for MemoryJournal {
     async fn open_table(&self, _: &Table, _: &[Place]) -> Result<Vec<Neighbour>, JournalError> {
-        self.call("open", |_| Vec::new()).await
+        unreachable!("the surroundings include them")
+    }
+
+    async fn surroundings(&self, _: &Table, _: &[Place]) -> Result<Surroundings, JournalError> {
+        self.call("open", |_| self.guests.lock().unwrap().surroundings()).await
+    }
+
+    async fn discover(&self, _: &[Place], _: Freshness, _: &[i64]) -> Result<Vec<String>, JournalError> {
+        self.call("discover", |_| self.guests.lock().unwrap().discover()).await.map(|()| Vec::new())
+    }
+
+    async fn report_health(&self, _: &Table, health: Health) -> Result<(), JournalError> {
+        self.call("health", |record| record.health.push(health)).await
     }
 
     async fn read(&self, selection: Selection<'_>) -> Result<Vec<(BatchId, Batch)>, JournalError> {
@@ -92,6 +113,15 @@ impl Journal for MemoryJournal {
     }
 
     async fn permit(&self) -> Result<(), JournalError> {
+        if self.record.lock().unwrap().lease_has_lapsed {
+            self.call("wait", |record| (record.lease_has_lapsed, record.lease_term) = (false, record.lease_term + 1))
+                .await?;
+        }
         self.call("permit", |_| ()).await
+    }
+
+    fn lease_term(&self) -> Option<u64> {
+        let record = self.record.lock().unwrap();
+        (!record.lease_has_lapsed).then_some(record.lease_term)
     }
 }

@@ -2,8 +2,10 @@
 #![allow(clippy::unwrap_used)]
 
 mod faults;
+mod guests;
 mod histories;
 mod journal;
+mod leases;
 mod races;
 mod rules;
 mod world;

@@ -1,10 +1,11 @@
 //! Particular races and crashes, each at the one step where it matters.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use icesweep_cleanup::journal::State;
+use icesweep_cleanup::journal::{Health, State};
 use icesweep_cleanup::{Error, Result};
-use icesweep_sample::{Change, DataFile, now_ms};
+use icesweep_sample::{Change, DAY_MS, DataFile, now_ms};
 use icesweep_settings::Action::{self, CleanOrphanFiles, ExpireSnapshots};
 
 use crate::faults::Fault;
@@ -193,4 +194,83 @@ async fn an_orphan_rewritten_since_it_was_recorded_stays() {
     world.run(CleanOrphanFiles).await;
     assert_eq!((rewritten.exists(), orphan.exists()), (true, false));
     assert_eq!(world.record.lock().unwrap().files_in(|state| state == State::Kept).len(), 1);
+}
+
+#[tokio::test]
+async fn damage_is_on_record_though_the_copy_back_fails() {
+    let (world, _) = three_snapshots(World::new(0).with_trash()).await;
+    let late = world.writer.lock().await.table.write_rows(6..8).unwrap();
+    let decide = move |world, step: crate::faults::Step| {
+        let late = late.clone();
+        async move {
+            match step.name {
+                "delete" => commit_file(world, late).await,
+                "copy" => {
+                    assert!(matches!(world.record.lock().unwrap().health[..], [Health::DamagedByCleanup(_)]));
+                    Fault::Before
+                }
+                _ => Fault::None,
+            }
+        }
+    };
+    let outcome = world.run_with(CleanOrphanFiles, decide).await;
+    assert!(matches!(&outcome, Err(Error::Damage(text)) if text.contains("1 NOT YET RESTORED")), "{outcome:?}");
+    world.run(Action::Restore).await;
+    assert_eq!(current_rows(&world).await, [4, 5, 6, 7]);
+}
+
+#[tokio::test]
+async fn damage_is_reported_though_the_journal_takes_no_word_of_it() {
+    let (world, _) = three_snapshots(World::new(0).with_trash()).await;
+    let late = world.writer.lock().await.table.write_rows(6..8).unwrap();
+    let decide = move |world: World, step: crate::faults::Step| {
+        let (late, has_settled) = (late.clone(), world.record.lock().unwrap().rows.iter().any(|row| !row.is_open()));
+        async move {
+            match step.name {
+                "delete" => commit_file(world, late).await,
+                "health" | "settle" if has_settled => Fault::Before,
+                _ => Fault::None,
+            }
+        }
+    };
+    let outcome = world.run_with(CleanOrphanFiles, decide).await;
+    assert!(matches!(outcome, Err(Error::Damage(_))), "{outcome:?}");
+    assert_eq!(current_rows(&world).await, [4, 5, 6, 7]);
+}
+
+#[tokio::test]
+async fn a_neighbour_that_is_renamed_at_any_step_keeps_its_files() {
+    for target in 0.. {
+        let (world, _) = three_snapshots(World::new(0)).await;
+        world.guests.lock().unwrap().create("a", now_ms() - 10 * DAY_MS);
+        let steps = Arc::new(AtomicUsize::new(0));
+        let counted = steps.clone();
+        let decide = move |world: World, _| {
+            if counted.fetch_add(1, Ordering::Relaxed) == target {
+                world.guests.lock().unwrap().rename("a", "b");
+            }
+            async { Fault::None }
+        };
+        let refusal = world.run_with(CleanOrphanFiles, decide).await.unwrap_err().to_string();
+        assert!(refusal.contains("guests.db."), "at step {target}: {refusal}");
+        world.assert_nothing_live_is_lost().await;
+        if steps.load(Ordering::Relaxed) <= target {
+            break;
+        }
+    }
+}
+
+#[tokio::test]
+async fn only_a_job_that_would_delete_orphans_runs_a_discovery() {
+    let (world, _) = three_snapshots(World::new(0)).await;
+    let discoveries = || world.guests.lock().unwrap().discoveries;
+    world.run(CleanOrphanFiles).await;
+    world.run(ExpireSnapshots).await;
+    assert_eq!(discoveries(), 0);
+
+    let orphan = world.writer.lock().await.table.plant("data/orphan", 1).unwrap();
+    run_with_one(&world, CleanOrphanFiles, "permit", |_| async { Fault::Before }).await.unwrap_err();
+    assert_eq!((discoveries(), orphan.exists()), (1, true));
+    world.run(ExpireSnapshots).await;
+    assert_eq!((discoveries(), orphan.exists()), (2, false), "an expiry finishes the sweep's batch");
 }

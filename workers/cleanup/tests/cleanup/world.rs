@@ -16,6 +16,7 @@ use icesweep_sample::{DAY_MS, SampleTable, files_below, now_ms, read_ids};
 use icesweep_settings::{Action, Properties};
 
 use crate::faults::{Fault, Hook, Step};
+use crate::guests::Guests;
 use crate::journal::{MemoryJournal, Record};
 use crate::writer::Writer;
 
@@ -23,6 +24,7 @@ use crate::writer::Writer;
 pub struct World {
     pub writer: Arc<tokio::sync::Mutex<Writer>>,
     pub record: Arc<Mutex<Record>>,
+    pub guests: Arc<Mutex<Guests>>,
     pub settings: Properties,
     pub folder: PathBuf,
     late: Arc<Mutex<Vec<BoxFuture<'static, ()>>>>,
@@ -37,6 +39,7 @@ impl World {
         let table = SampleTable::create(&root.path().join("t"), now_ms() - 30 * DAY_MS).unwrap();
         World {
             folder: table.folder.clone(),
+            guests: Arc::new(Guests::new(&table.folder).into()),
             writer: Arc::new(Writer::new(table, seed).into()),
             record: Arc::default(),
             settings: Properties::new(),
@@ -71,6 +74,7 @@ impl World {
             for file in step.removes.iter().filter(|file| !file.as_str().contains(".icesweep-trash")) {
                 assert!(on_record.contains(&file), "{file} is not on record");
             }
+            drop(record);
             decide(world.clone(), step).boxed()
         };
         let hook = Hook { decide: Arc::new(decide), late: self.late.clone() };
@@ -85,10 +89,12 @@ impl World {
             catalog: Arc::new(FilesystemCatalog::by_path(Arc::new(hook.clone()))),
             storage: Arc::new(hook.clone()),
             access: Access::new(Arc::new(hook.clone())),
-            journal: Arc::new(MemoryJournal { record: self.record.clone(), hook }),
+            journal: Arc::new(MemoryJournal { record: self.record.clone(), guests: self.guests.clone(), hook }),
             report: Arc::default(),
         };
-        job.run(action).await
+        let outcome = job.run(action).await;
+        self.writer.lock().await.catch_up().await;
+        outcome
     }
 
     /// Lets the calls that were held back arrive.
@@ -109,7 +115,9 @@ impl World {
 
     /// What the table needs, by the writer's own account of what it wrote.
     pub async fn live(&self) -> BTreeSet<PathBuf> {
-        let Writer { table, refs, .. } = &*self.writer.lock().await;
+        let mut writer = self.writer.lock().await;
+        writer.catch_up().await;
+        let Writer { table, refs, .. } = &*writer;
         let (metadata, snapshots) = (table.metadata().unwrap(), table.snapshot_ids().unwrap());
         for (name, snapshot) in refs {
             assert!(
@@ -123,7 +131,8 @@ impl World {
             },
         );
         let own = [table.metadata_file().unwrap(), self.folder.join("metadata/version-hint.text")];
-        snapshots.iter().flat_map(|id| table.files_of(*id)).chain(named).chain(own).collect()
+        let of_guests = self.guests.lock().unwrap().live_files();
+        snapshots.iter().flat_map(|id| table.files_of(*id)).chain(named).chain(own).chain(of_guests).collect()
     }
 
     pub async fn assert_nothing_live_is_lost(&self) {

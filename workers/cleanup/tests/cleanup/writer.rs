@@ -1,26 +1,66 @@
 //! A seeded writer that keeps Iceberg's rules: it names only files that are new, or that the table still reaches.
+//!
+//! A row's `id` is the time at which it was written, so that `expire-data` can go by it.
 
 use std::collections::BTreeMap;
 
-use icesweep_sample::{Change, SampleTable};
+use icesweep_sample::{Change, DAY_MS, DataFile, SampleTable, now_ms, read_ids};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
+
+pub const ROW_RETENTION_DAYS: i64 = 26;
 
 pub struct Writer {
     pub table: SampleTable,
     pub random: StdRng,
     /// Where it last put each ref. None has an age limit, so none may move or go.
     pub refs: BTreeMap<String, i64>,
+    /// How many snapshots icesweep has added.
+    pub adopted: usize,
     next_id: i64,
 }
 
 impl Writer {
     pub fn new(table: SampleTable, seed: u64) -> Self {
-        Writer { table, random: StdRng::seed_from_u64(seed), refs: BTreeMap::new(), next_id: 0 }
+        Writer { table, random: StdRng::seed_from_u64(seed), refs: BTreeMap::new(), adopted: 0, next_id: 0 }
+    }
+
+    /// Takes in icesweep's own snapshots, which must follow `main` and lack no row but those past the retention.
+    pub async fn catch_up(&mut self) {
+        for (id, parent) in self.table.adopt_snapshots().unwrap() {
+            assert!(self.refs.insert("main".into(), id).is_none_or(|main| main == parent));
+            self.adopted += 1;
+            let metadata_file = self.table.metadata_file().unwrap();
+            let (before, after) =
+                (read_ids(&metadata_file, parent).await.unwrap(), read_ids(&metadata_file, id).await.unwrap());
+            let is_young = |row: &&i64| **row >= now_ms() - ROW_RETENTION_DAYS * DAY_MS;
+            assert!(after.iter().all(|row| before.contains(row)), "a deleted row came back");
+            assert!(before.iter().filter(is_young).all(|row| after.contains(row)), "a young row went");
+        }
+    }
+
+    /// Writes a data file that is an old orphan until [`Self::commit_late`] adds it.
+    pub fn write_old_rows(&mut self) -> DataFile {
+        let clock_ms = std::mem::replace(&mut self.table.clock_ms, now_ms() - 10 * DAY_MS);
+        let file = self.write_rows();
+        self.table.clock_ms = clock_ms;
+        file
+    }
+
+    pub async fn commit_late(&mut self, file: DataFile) {
+        self.catch_up().await;
+        self.commit("main", false, Change { add: vec![file], ..Change::default() }).await;
+    }
+
+    fn write_rows(&mut self) -> DataFile {
+        self.next_id += 2;
+        let last = self.table.clock_ms + self.next_id;
+        self.table.write_rows(last - 2..last).unwrap()
     }
 
     pub async fn act(&mut self) {
+        self.catch_up().await;
         let snapshots = self.table.snapshot_ids().unwrap();
         let Some(&any) = snapshots.choose(&mut self.random) else {
             return self.commit("main", true, Change::default()).await;
@@ -60,8 +100,7 @@ impl Writer {
 
     async fn commit(&mut self, branch: &str, with_rows: bool, mut change: Change) {
         if with_rows {
-            self.next_id += 2;
-            change.add.push(self.table.write_rows(self.next_id - 2..self.next_id).unwrap());
+            change.add.push(self.write_rows());
         }
         let snapshot = self.table.commit(Change { branch: Some(branch.to_owned()), ..change }).await.unwrap();
         self.refs.insert(branch.to_owned(), snapshot);

@@ -61,6 +61,11 @@ pub trait Catalog: Send + Sync {
         base.metadata_file == head.metadata_file
     }
 
+    /// A property of the catalog as its server has settled it, if it has such a server.
+    fn served_property(&self, _name: &str) -> Option<&str> {
+        None
+    }
+
     /// Reaches a table's files without loading it.
     fn storage(&self, name: &TableName) -> Arc<dyn Storage>;
 

@@ -38,6 +38,12 @@ impl Identity {
         Ok(unpack(file, contents).map_or(identity, |json| Identity::scan(&json)))
     }
 
+    /// True for a write that never finished. Nobody can have built on such a file.
+    pub async fn is_cut_short(storage: &dyn Storage, file: &Place) -> Result<bool> {
+        let json = unpack(file, storage.read(file).await?);
+        Ok(!json.is_ok_and(|json| serde_json::from_slice::<IgnoredAny>(&json).is_ok()))
+    }
+
     fn is_complete(&self) -> bool {
         self.table_uuid.is_some() && self.last_updated_ms.is_some()
     }

@@ -77,6 +77,16 @@ pub enum Transfer {
     NoSource,
 }
 
+/// What [`Storage::delete`] does to a file. A catalog's `s3.delete-enabled` and `s3.delete.tags.*` decide.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Disposal {
+    Delete,
+    /// It only gets the delete tags, for a lifecycle rule to remove it.
+    Tag,
+    /// The call fails.
+    Forbidden,
+}
+
 /// Says which names a walk passes over.
 pub type Skip = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 
@@ -133,6 +143,20 @@ pub trait Storage: Send + Sync {
     /// False if [`Self::create`] would write over a file in `folder`.
     async fn enforces_create(&self, _folder: &Place) -> Result<bool> {
         Ok(true)
+    }
+
+    async fn disposal(&self, _file: &Place) -> Result<Disposal> {
+        Ok(Disposal::Delete)
+    }
+
+    /// True if the file has been disposed of by [`Disposal::Tag`].
+    async fn has_delete_tags(&self, _file: &Place) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Undoes [`Disposal::Tag`]. False if the file has gone.
+    async fn remove_delete_tags(&self, _file: &Place) -> Result<bool> {
+        Ok(false)
     }
 
     /// How many files below `folder` are best checked and deleted together.

@@ -7,7 +7,7 @@ use futures::stream::BoxStream;
 use icesweep_settings::Properties;
 
 use super::object::{Grant, ObjectStores, Vendor};
-use super::{Child, FileStat, Found, Skip, Storage, Transfer};
+use super::{Child, Disposal, FileStat, Found, Skip, Storage, Transfer};
 use crate::catalog::SecretSources;
 use crate::manifest::ManifestCache;
 use crate::{Place, Result, Traffic};
@@ -153,6 +153,18 @@ impl Storage for Stores {
 
     async fn enforces_create(&self, folder: &Place) -> Result<bool> {
         self.of(folder).enforces_create(folder).await
+    }
+
+    async fn disposal(&self, file: &Place) -> Result<Disposal> {
+        self.of(file).disposal(file).await
+    }
+
+    async fn has_delete_tags(&self, file: &Place) -> Result<bool> {
+        self.of(file).has_delete_tags(file).await
+    }
+
+    async fn remove_delete_tags(&self, file: &Place) -> Result<bool> {
+        self.of(file).remove_delete_tags(file).await
     }
 
     /// Under a rate limit, few enough that the checks before them stay fresh.

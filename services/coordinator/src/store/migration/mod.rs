@@ -7,7 +7,7 @@ pub(super) struct Migrator;
 
 impl MigratorTrait for Migrator {
     fn migrations() -> Vec<Box<dyn MigrationTrait>> {
-        vec![Box::new(Initial)]
+        vec![Box::new(Initial), Box::new(Script("m0002_guards", include_str!("m0002_guards.sql")))]
     }
 }
 
@@ -49,6 +49,22 @@ impl MigrationTrait for Initial {
             }
         }
         Ok(())
+    }
+}
+
+/// A migration that is only SQL: its name, and its statements.
+struct Script(&'static str, &'static str);
+
+impl MigrationName for Script {
+    fn name(&self) -> &str {
+        self.0
+    }
+}
+
+#[async_trait::async_trait]
+impl MigrationTrait for Script {
+    async fn up(&self, manager: &SchemaManager) -> Result<(), DbErr> {
+        run_script(manager, self.1).await
     }
 }
 

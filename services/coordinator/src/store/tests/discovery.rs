@@ -18,7 +18,7 @@ on_every_database!(
     a_pause_follows_a_table_whose_old_name_is_reused,
 );
 
-fn catalog() -> Catalog {
+pub(super) fn catalog() -> Catalog {
     let properties = [("jdbc.password".into(), "hunter2".into())].into();
     Catalog {
         name: "Lake".into(),
@@ -29,7 +29,7 @@ fn catalog() -> Catalog {
     }
 }
 
-fn report(name: &str, location: &str, settings: &[(&str, &str)]) -> TableReport {
+pub(super) fn report(name: &str, location: &str, settings: &[(&str, &str)]) -> TableReport {
     let settings = settings.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
     TableReport {
         namespace: "db".into(),
@@ -40,7 +40,7 @@ fn report(name: &str, location: &str, settings: &[(&str, &str)]) -> TableReport 
     }
 }
 
-async fn begin_discovery(bench: &Bench) -> Job {
+pub(super) async fn begin_discovery(bench: &Bench) -> Job {
     bench.store.add_catalog(&catalog()).await.unwrap();
     bench.sql("UPDATE table_state SET seen_at = 0").await;
     let (errand_id, settings) = (bench.ids.next().await.unwrap(), Default::default());
@@ -50,7 +50,7 @@ async fn begin_discovery(bench: &Bench) -> Job {
     bench.store.claim("a", Capacity { processes: 0, errands: 1 }, &[], None).await.unwrap().remove(0)
 }
 
-async fn discover(bench: &Bench, reports: &[TableReport], outcome: Outcome) -> Vec<i64> {
+pub(super) async fn discover(bench: &Bench, reports: &[TableReport], outcome: Outcome) -> Vec<i64> {
     let lease = begin_discovery(bench).await.lease.unwrap();
     let ids = bench.store.report_tables(lease, reports).await.unwrap();
     bench.store.complete(&completion(lease, outcome, Failure::Unspecified, "")).await.unwrap();
@@ -104,11 +104,20 @@ async fn one_report_may_mix_new_moved_repeated_and_unfit_tables(bench: &Bench) {
     let ids = discover(bench, &reports, Outcome::Succeeded).await;
     assert_eq!(ids[1..4], [known[1], ids[0], known[0]]);
     let at = async |folder: &str| {
-        bench.store.neighbours(0, [folder]).await.unwrap().0.into_iter().map(|table| table.name).collect::<Vec<_>>()
+        bench
+            .store
+            .neighbours(0, &[folder])
+            .await
+            .unwrap()
+            .neighbours
+            .into_iter()
+            .map(|table| table.name)
+            .collect::<Vec<_>>()
     };
     assert_eq!(at("/w").await, ["Lake.db.moves", "Lake.db.stays", "Lake.db.twice", "Lake.other.stays "]);
     assert_eq!([at("/w/c").await, at("/w/d").await], [["Lake.db.moves"], ["Lake.db.twice"]]);
-    assert!(at("/w/b").await.is_empty() && at("/w/first").await.is_empty());
+    assert_eq!(at("/w/b").await, ["Lake.db.moves"], "it may still have files where it was");
+    assert!(at("/w/first").await.is_empty());
 }
 
 async fn history_follows_a_rename_in_either_order(bench: &Bench) {
@@ -171,9 +180,9 @@ async fn neighbours_are_those_at_above_or_below_a_location(bench: &Bench) {
     let mut reports = places.map(|(name, location)| report(name, location, &[])).to_vec();
     reports.push(TableReport { write_locations: vec!["/w/t%/data".into()], ..report("writer", "/elsewhere", &[]) });
     let table = discover(bench, &reports, Outcome::Succeeded).await[0];
-    let (neighbours, more) = bench.store.neighbours(table, ["/w/t%"]).await.unwrap();
+    let found = bench.store.neighbours(table, &["/w/t%"]).await.unwrap();
     assert_eq!(
-        (neighbours.iter().map(|source| source.table.as_str()).collect(), more),
+        (found.neighbours.iter().map(|source| source.table.as_str()).collect(), found.more_neighbours),
         (vec!["above", "at", "below", "writer"], false)
     );
 }

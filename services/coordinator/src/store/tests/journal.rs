@@ -11,6 +11,7 @@ on_every_database!(
     unsettled_batches_outlive_their_process_and_its_history,
     trash_keeps_its_history_and_follows_a_rename_until_it_is_purged,
     nothing_is_recorded_after_a_cancel_or_by_a_dry_run,
+    trash_lapses_only_when_both_clocks_say_so,
 );
 
 fn recording(lease: Lease, trash_location: &str) -> JournalRequest {
@@ -37,7 +38,14 @@ async fn settle(bench: &Bench, lease: Lease, batch_id: i64, states: [State; 2]) 
         .map(|(index, state)| FileOutcome { index, state: state.into(), note: String::new() })
         .collect();
     let trash_emptied = states.contains(&State::Purged);
-    let request = SettleRequest { lease: Some(lease), batch_id, outcomes, snapshots_expired: 3, trash_emptied };
+    let request = SettleRequest {
+        lease: Some(lease),
+        batch_id,
+        outcomes,
+        snapshots_expired: 3,
+        trash_emptied,
+        worker_time: None,
+    };
     bench.store.settle_batch(&request).await.unwrap();
 }
 
@@ -48,7 +56,7 @@ async fn first_batch(bench: &Bench, lease: Lease, selection: Selection, uuid: &s
         selection: selection.into(),
         table_uuid,
         table_location,
-        after_batch_id: 0,
+        ..Default::default()
     };
     bench.store.read_journal(&request).await.unwrap().batch_id
 }
@@ -153,4 +161,35 @@ async fn nothing_is_recorded_after_a_cancel_or_by_a_dry_run(bench: &Bench) {
     bench.store.dismiss_worker("b", "").await.unwrap();
     bench.claim_one("c").await;
     assert_eq!(bench.store.batch_after(dry_run.job_id, 0).await.unwrap(), None, "half a plan is no plan");
+}
+
+async fn trash_lapses_only_when_both_clocks_say_so(bench: &Bench) {
+    let in_days = |days: i64| icesweep_runtime::now_ms() + days * 86_400_000;
+    let lease = bench.start(bench.table("t").await).await;
+    let batch_id = bench.store.record_batch(recording(lease, "/lake/t/.trash")).await.unwrap().batch_id;
+    // The worker's clock is 100 days ahead of the database's, and nobody knows which is right.
+    let outcomes = vec![FileOutcome { index: 0, state: State::Trashed.into(), note: String::new() }];
+    let worker_time = Some(icesweep_proto::time::timestamp(in_days(100)));
+    let request = SettleRequest { lease: Some(lease), batch_id, outcomes, worker_time, ..Default::default() };
+    bench.store.settle_batch(&request).await.unwrap();
+    let lapsed_for_worker_at = async |days: i64| {
+        let request = ReadJournalRequest {
+            lease: Some(lease),
+            selection: Selection::LapsedTrash.into(),
+            table_uuid: "uuid".into(),
+            table_location: "/lake/t".into(),
+            after_batch_id: 0,
+            worker_time: Some(icesweep_proto::time::timestamp(in_days(days))),
+        };
+        bench.store.read_journal(&request).await.unwrap().batch.is_some()
+    };
+    assert!(!lapsed_for_worker_at(200).await);
+
+    let pass_days = async |days: i64| {
+        bench.sql(&format!("UPDATE journal_batch SET trash_until = trash_until - {}", days * 86_400_000)).await;
+    };
+    pass_days(31).await;
+    assert!(!lapsed_for_worker_at(200).await, "its 30 days count from the later clock");
+    pass_days(100).await;
+    assert_eq!([lapsed_for_worker_at(-2).await, lapsed_for_worker_at(0).await], [false, true]);
 }

@@ -30,6 +30,7 @@ macro_rules! on_every_database {
 
 mod cluster;
 mod discovery;
+mod guards;
 mod journal;
 mod queue;
 mod recovery;

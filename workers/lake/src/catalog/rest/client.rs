@@ -118,12 +118,22 @@ impl Client {
     }
 }
 
+/// The only answers that show a table or a namespace not to exist. The second is Java's own kind of the first.
+const NO_SUCH: [&str; 3] = ["NoSuchTableException", "NoSuchIcebergTableException", "NoSuchNamespaceException"];
+
+/// `NotFound` only if the catalog itself says so: a gateway's 404 says nothing about a table.
 pub(super) fn refusal(reply: &Reply) -> io::Error {
     let body = reply.json::<Value>().unwrap_or_default();
     let text = |name: &str| body["error"][name].as_str().or(body[name].as_str()).unwrap_or_default();
     match (reply.status, text("type"), text("message")) {
-        // A gateway's own 404 says nothing about a table.
-        (404, "", "") => reply.refusal_of(ErrorKind::Other, "", "and no Iceberg error; is the URI right?"),
+        (404, "", message) => {
+            let message =
+                format!("{} and no Iceberg error; is the URI right?", message.lines().next().unwrap_or_default());
+            reply.refusal_of(ErrorKind::Other, "", &message)
+        }
+        (404, kind, message) if !NO_SUCH.contains(&kind.rsplit('.').next().unwrap_or(kind)) => {
+            reply.refusal_of(ErrorKind::Unsupported, kind, message)
+        }
         (_, kind, message) => reply.refusal(kind, message),
     }
 }

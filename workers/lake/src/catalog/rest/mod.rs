@@ -20,6 +20,7 @@ use super::pointers::place_of;
 use super::{Catalog, CatalogConfig, Commit, Listing};
 use crate::metadata::{Change, or_default, text_map};
 use crate::net::{Reply, encode};
+use crate::properties::Lookup;
 use crate::storage::{Access, Grant, Storage, Vendor};
 use crate::{Error, Result, Table, TableName};
 
@@ -82,22 +83,27 @@ impl RestCatalog {
 
     /// The table's path, and the answer there. A dot may part two levels of a namespace, or belong to its only one.
     async fn fetch(&self, name: &TableName, snapshots: &str) -> Result<Option<(String, Loaded)>> {
+        let failed = Error::of_catalog(&self.name, "read");
         let mut readings = vec![name.namespace.split('.').collect(), vec![name.namespace.as_str()]];
         readings.dedup();
         // A URL would lose such a part, and name something else.
         readings
             .retain(|_| [&name.namespace, &name.table].iter().all(|part| !matches!(part.as_str(), "" | "." | "..")));
+        let mut doubt = None;
         for levels in readings {
             let path = format!("{}/{}", self.tables_path(&levels), encode(&name.table));
             let call = self.client.get(&path).query("snapshots", snapshots);
-            let reply = self.client.read(call.header("x-iceberg-access-delegation", "vended-credentials")).await;
-            match reply.and_then(|reply| reply.json()) {
-                Ok(loaded) => return Ok(Some((path, loaded))),
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                Err(error) => return Err(Error::of_catalog(&self.name, "read")(error)),
+            let reply = self.client.send(call.header("x-iceberg-access-delegation", "vended-credentials")).await;
+            match reply.map_err(&failed)? {
+                reply if reply.is_success() => return Ok(Some((path, reply.json().map_err(failed)?))),
+                // The other reading may still find it.
+                reply if reply.status == 404 => {
+                    doubt = doubt.or(Some(refusal(&reply)).filter(|error| error.kind() != ErrorKind::NotFound));
+                }
+                reply => return Err(failed(refusal(&reply))),
             }
         }
-        Ok(None)
+        doubt.map_or(Ok(None), |error| Err(failed(error)))
     }
 
     async fn fetch_existing(&self, name: &TableName, snapshots: &str) -> Result<(String, Loaded)> {
@@ -156,6 +162,10 @@ impl Catalog for RestCatalog {
     fn may_still_land(&self, base: &Table, head: &Table) -> bool {
         let target = |name: &String| head.metadata.refs.get(name).map(|known| known.snapshot_id);
         base.metadata.refs.iter().all(|(name, known)| target(name) == Some(known.snapshot_id))
+    }
+
+    fn served_property(&self, name: &str) -> Option<&str> {
+        self.client.properties.first(&[name])
     }
 
     fn storage(&self, name: &TableName) -> Arc<dyn Storage> {

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use crate::net::Reply;
 use crate::place::Object;
 use crate::properties::misconfigured;
-use crate::storage::FileStat;
+use crate::storage::{Disposal, FileStat};
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Query {
@@ -56,6 +56,18 @@ pub(super) trait Bucket: Send + Sync {
 
     /// One result for each key, or `None` if the store does not take these keys in bulk.
     async fn delete_many(&self, keys: &[&str]) -> io::Result<Option<Vec<io::Result<()>>>>;
+
+    fn disposal(&self) -> Disposal {
+        Disposal::Delete
+    }
+
+    async fn has_delete_tags(&self, _key: &str) -> io::Result<bool> {
+        Ok(false)
+    }
+
+    async fn remove_delete_tags(&self, _key: &str) -> io::Result<()> {
+        Err(misconfigured("this store has no delete tags"))
+    }
 }
 
 pub(super) fn no_such_bucket(name: &str) -> io::Error {

@@ -6,6 +6,7 @@
 mod azure;
 mod batch;
 mod bucket;
+mod delete_tags;
 mod gcs;
 mod grants;
 mod listing;
@@ -24,7 +25,7 @@ use icesweep_settings::Properties;
 use self::bucket::Bucket;
 use self::grants::Keyring;
 pub(crate) use self::grants::{Grant, Vendor};
-use super::{Child, FileStat, Found, Skip, Storage, Transfer};
+use super::{Child, Disposal, FileStat, Found, Skip, Storage, Transfer};
 use crate::net::REQUESTS_AT_ONCE;
 use crate::properties::misconfigured;
 use crate::{Error, Place, Result, Traffic};
@@ -96,6 +97,10 @@ impl ObjectStores {
         self.on("write", file, |bucket, key| async move { bucket.put(key, contents.clone(), only_if_absent).await })
             .await
     }
+}
+
+fn false_if_missing(outcome: Result<bool>) -> Result<bool> {
+    outcome.or_else(|error| if error.missing_file().is_some() { Ok(false) } else { Err(error) })
 }
 
 #[async_trait]
@@ -173,12 +178,30 @@ impl Storage for ObjectStores {
         }
     }
 
+    async fn disposal(&self, file: &Place) -> Result<Disposal> {
+        self.on("look at", file, |bucket, _| async move { Ok(bucket.disposal()) }).await
+    }
+
+    async fn has_delete_tags(&self, file: &Place) -> Result<bool> {
+        false_if_missing(
+            self.on("read the tags of", file, |bucket, key| async move { bucket.has_delete_tags(key).await }).await,
+        )
+    }
+
+    async fn remove_delete_tags(&self, file: &Place) -> Result<bool> {
+        let untagged = self.on("untag", file, |bucket, key| async move { bucket.remove_delete_tags(key).await }).await;
+        false_if_missing(untagged.map(|()| true))
+    }
+
     /// Some stores take the condition and ignore it, so only trying tells.
     async fn enforces_create(&self, folder: &Place) -> Result<bool> {
-        let probe = folder.join(&format!(".icesweep-probe-{}", uuid::Uuid::new_v4()));
+        // Where nothing may be deleted, one probe is used again and again.
+        let may_delete = self.disposal(folder).await? == Disposal::Delete;
+        let suffix = if may_delete { uuid::Uuid::new_v4() } else { uuid::Uuid::nil() };
+        let probe = folder.join(&format!(".icesweep-probe-{suffix}"));
         self.put(&probe, &Bytes::from_static(b"1"), false).await?;
         let second = self.put(&probe, &Bytes::from_static(b"2"), true).await;
-        self.delete_all(&[probe]).await;
+        self.delete_all(may_delete.then_some(probe).as_slice()).await;
         match second {
             Err(Error::Storage { cause, .. }) if cause.kind() == ErrorKind::Unsupported => Ok(false),
             was_written => Ok(!was_written?),

@@ -16,12 +16,13 @@ use quick_xml::escape::escape;
 use serde::Deserialize;
 
 use super::bucket::{Bucket, Page, Query, is_empty_range, no_such_bucket, stat, stat_of_headers};
+use super::delete_tags::{DeleteTags, Tagging, tagging_xml};
 use crate::net::aws::AwsSigner;
 use crate::net::{Call, Reply, Sender, encode_path, endpoint};
 use crate::place::Object;
 use crate::properties::{Lookup, misconfigured};
-use crate::storage::FileStat;
 use crate::storage::inventory::decode_key;
+use crate::storage::{Disposal, FileStat};
 use crate::{RequestKind, Traffic};
 
 /// S3 copies no more than 5 GB in one request.
@@ -40,6 +41,7 @@ pub(super) struct S3 {
     part_size: u64,
     /// The kind of server-side encryption, and its KMS key.
     encryption: (Option<&'static str>, Option<String>),
+    deletes: DeleteTags,
 }
 
 impl S3 {
@@ -56,6 +58,7 @@ impl S3 {
             endpoint: address.map(|address| endpoint("s3.endpoint", &address)).transpose()?,
             sender: Sender::new(signer.clone(), traffic, properties)?,
             signer,
+            deletes: DeleteTags::of(properties)?,
             copy_threshold: properties.parsed("s3.multipart.copy-threshold-bytes")?.unwrap_or(1 << 30),
             part_size: properties.parsed("s3.multipart.part-size-bytes")?.unwrap_or(256 << 20),
             encryption: match properties.parsed::<String>("s3.sse.type")?.as_deref() {
@@ -130,6 +133,26 @@ impl S3 {
             _ if is_passing(reply) => reply.refusal_of(ErrorKind::Other, &code, &message),
             _ => reply.refusal(&code, &message),
         }
+    }
+
+    async fn tags(&self, key: &str) -> io::Result<Properties> {
+        let reply = self.send(RequestKind::Read, Method::GET, key, |call| call.query("tagging", "")).await?;
+        self.checked(reply)?.xml("Tagging").map(Tagging::into_tags)
+    }
+
+    /// Keeps the object's other tags, and writes nothing if `change` leaves them as they are.
+    async fn change_tags(&self, key: &str, change: impl FnOnce(&mut Properties)) -> io::Result<()> {
+        let old = self.tags(key).await?;
+        let mut new = old.clone();
+        change(&mut new);
+        if new == old {
+            return Ok(());
+        }
+        let body = Bytes::from(tagging_xml(&new));
+        let written = self.write(Method::PUT, key, |call| {
+            call.query("tagging", "").header("content-md5", md5_of(&body)).body("application/xml", body.clone())
+        });
+        written.await.map(drop)
     }
 
     async fn copy_parts(&self, source: &str, size: u64, key: &str, upload: &str) -> io::Result<()> {
@@ -221,7 +244,31 @@ impl Bucket for S3 {
     }
 
     async fn delete(&self, key: &str) -> io::Result<()> {
-        self.checked(self.send(RequestKind::Delete, Method::DELETE, key, |call| call).await?).map(drop)
+        if !self.deletes.tags.is_empty() {
+            self.change_tags(key, |tags| tags.extend(self.deletes.tags.clone())).await?;
+        }
+        match self.deletes.disposal {
+            Disposal::Delete => {
+                self.checked(self.send(RequestKind::Delete, Method::DELETE, key, |call| call).await?).map(drop)
+            }
+            Disposal::Tag => Ok(()),
+            Disposal::Forbidden => Err(misconfigured("s3.delete-enabled is false")),
+        }
+    }
+
+    fn disposal(&self) -> Disposal {
+        self.deletes.disposal
+    }
+
+    async fn has_delete_tags(&self, key: &str) -> io::Result<bool> {
+        Ok(self.deletes.disposal == Disposal::Tag && self.deletes.are_among(&self.tags(key).await?))
+    }
+
+    async fn remove_delete_tags(&self, key: &str) -> io::Result<()> {
+        if self.deletes.tags.is_empty() {
+            return Err(misconfigured("the catalog no longer says which s3.delete.tags it was given"));
+        }
+        self.change_tags(key, |tags| tags.retain(|name, value| self.deletes.tags.get(name) != Some(value))).await
     }
 
     async fn delete_many(&self, keys: &[&str]) -> io::Result<Option<Vec<io::Result<()>>>> {
@@ -234,7 +281,7 @@ impl Bucket for S3 {
             .filter(|key| fits(key))
             .map(|key| format!("<Object><Key>{}</Key></Object>", escape(*key)))
             .collect();
-        if objects.is_empty() {
+        if objects.is_empty() || self.deletes.disposal != Disposal::Delete || !self.deletes.tags.is_empty() {
             return Ok(None);
         }
         let body = Bytes::from(format!("<Delete><Quiet>true</Quiet>{objects}</Delete>"));

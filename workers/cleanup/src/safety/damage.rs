@@ -1,0 +1,82 @@
+//! Damage that is remembered. While the head of a branch lacks a file, older snapshots may be the last whole ones.
+
+use icesweep_lake::metadata::{RefKind, Snapshot};
+use icesweep_lake::{Place, Table};
+use icesweep_settings::{cause_chain, names};
+
+use super::Guarded;
+use crate::journal::{Entry, Health};
+use crate::reach::{Reach, Rigour};
+use crate::{Error, Job, Result};
+
+impl Guarded {
+    /// Why nothing that could help to repair the table may go: no snapshot, none of their files, and no trash.
+    pub(crate) fn damage_hold(&self) -> Result<Option<String>> {
+        let is_overridden = self.settings.flag(&names::EXPIRE_DAMAGED)?;
+        Ok(self.damage.as_ref().filter(|_| !is_overridden).map(|damage| {
+            format!(
+                "the table is damaged ({damage}), so its older snapshots and its trash are held; repair it or roll it \
+                 back and run `icesweep table verify`, or set {}=true",
+                names::EXPIRE_DAMAGED.name
+            )
+        }))
+    }
+}
+
+pub(crate) fn branch_heads(table: &Table) -> Vec<&Snapshot> {
+    let branches = table.metadata.refs.values().filter(|known| known.kind == RefKind::Branch);
+    let ids: Vec<i64> = branches.map(|branch| branch.snapshot_id).collect();
+    table.metadata.snapshots.iter().filter(|snapshot| ids.contains(&snapshot.snapshot_id)).collect()
+}
+
+/// Works out what an error about a missing or corrupt file means for the table, and puts damage on record.
+pub(crate) async fn assess(job: &Job, table: &Table, error: Error) -> Error {
+    let Some(file) = error.damaged_file().cloned() else { return error };
+    match need_for(job, table, &file).await {
+        Ok(Need::ByHead) => error,
+        Ok(Need::ByHistory) if matches!(error, Error::Lake(_)) => Error::Refused(format!(
+            "{}; no branch's head needs that file, so restore it, or have expire-snapshots remove the snapshots that do",
+            cause_chain(&error)
+        )),
+        // A file can be missing just because someone else's expiry overtook this job.
+        Ok(Need::Overtaken) if error.missing_file().is_some() => Error::TableMoved(Box::new(error)),
+        Ok(_) => error,
+        // The damage may not be on record, so the attempt must count as one that can be tried again.
+        Err(trouble) if trouble.may_pass() => trouble,
+        Err(_) => error,
+    }
+}
+
+enum Need {
+    ByHead,
+    ByHistory,
+    /// The table has moved on, and names the file no more.
+    Overtaken,
+    Unnamed,
+}
+
+async fn need_for(job: &Job, table: &Table, file: &Place) -> Result<Need> {
+    let head = job.reload(table).await?;
+    let mut reach = Reach::of(job);
+    let mut names = async |snapshots| {
+        let mut is_named = false;
+        let look = |entry: Entry| is_named |= entry.place == *file;
+        reach.walk(&head, snapshots, Rigour::AllowDamage, &job.report, look).await?;
+        Ok::<_, Error>((is_named, reach.gaps.clone()))
+    };
+    let (is_named, gaps) = names(branch_heads(&head)).await?;
+    let is_missing = is_named && job.storage.stat(vec![file.clone()]).await?.iter().any(Option::is_none);
+    if let Some(damage) = gaps.into_values().next().or(is_missing.then(|| format!("{file} is missing"))) {
+        job.journal.report_health(&head, Health::Damaged(damage)).await?;
+        return Ok(Need::ByHead);
+    }
+    if is_named {
+        return Ok(Need::ByHead);
+    }
+    let (is_named, gaps) = names(head.metadata.snapshots.iter().collect()).await?;
+    Ok(match is_named || gaps.contains_key(file) {
+        true => Need::ByHistory,
+        false if head.metadata_file != table.metadata_file => Need::Overtaken,
+        false => Need::Unnamed,
+    })
+}
