@@ -138,7 +138,8 @@ def test_the_true_head_is_used_whatever_the_hint_says(cli, lake, hint):
     assert (hint_file.read_text() if hint_file.exists() else None) == hint
     expire(cli, folder)
 
-    assert (head_file(folder).name, hint_file.read_text()) == ("v3.metadata.json", "3")
+    assert head_file(folder).name == "v3.metadata.json"
+    assert not hint_file.exists() if hint is None else hint_file.read_text() == "3"
     assert list(read_snapshots(load_folder(folder)).values()) == [list(range(10, 21))]
     assert_tidy(head_file(folder))
 

@@ -8,6 +8,7 @@ mod error;
 // Clippy sees it too, so that it keeps compiling.
 #[cfg(any(fuzzing, clippy))]
 pub mod fuzzing;
+mod locator;
 pub mod manifest;
 pub mod metadata;
 mod net;

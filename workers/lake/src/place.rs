@@ -58,7 +58,8 @@ impl Spelling {
             ("" | "file", host) if host == "." || !(path.starts_with('/') || path.is_empty()) || text.is_empty() => {
                 return Spelling::Relative(tidy(String::new(), path).trim_start_matches('/').to_owned());
             }
-            ("" | "file", "" | "localhost") => String::new(),
+            // `local` is ClickHouse's name for a disk.
+            ("" | "file", "" | "localhost") | ("local", "") => String::new(),
             ("s3a" | "s3n", host) => format!("s3://{host}"),
             ("gcs", host) => format!("gs://{host}"),
             ("abfs" | "abfss" | "wasb" | "wasbs" | "az", host) => {
@@ -261,6 +262,11 @@ mod tests {
         for text in ["s3a://b/t//f", "S3N://b/t/f", "s3://b/t/f"] {
             assert_eq!(place(text).as_str(), "s3://b/t/f", "{text}");
         }
+    }
+
+    #[test]
+    fn clickhouse_spells_a_disk_its_own_way() {
+        assert_eq!(place("local:////t/data/f").as_str(), "/t/data/f");
     }
 
     #[test]

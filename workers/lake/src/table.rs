@@ -1,11 +1,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use icesweep_settings::quote;
-use indexmap::IndexMap;
-
+use crate::locator::Locator;
 use crate::metadata::{self, Metadata};
-use crate::place::{RealFolders, Spelling};
 use crate::storage::Storage;
 use crate::{Error, Place, Result, blocking};
 
@@ -41,58 +38,6 @@ pub struct Table {
     pub(crate) locator: Arc<Locator>,
 }
 
-/// Turns the paths that a table records into places.
-#[derive(Debug)]
-pub(crate) struct Locator {
-    /// The folder that the writer ran in, if the table's location is relative.
-    base: Option<Place>,
-    /// Its writers record `a//b` but keep the file at `a/b`, as Hadoop's clients do.
-    tidies: bool,
-    folders: RealFolders,
-}
-
-impl Locator {
-    fn absolute(&self, path: &str) -> Result<Place> {
-        match (Spelling::parse(path), &self.base) {
-            (Spelling::Absolute(place), _) => Ok(if self.tidies { place.tidied() } else { place }),
-            (Spelling::Relative(relative), Some(base)) => Ok(base.join(&relative)),
-            (Spelling::Relative(_), None) => Err(Error::Unsupported(format!(
-                "the path {} is relative, and nothing shows what it is relative to",
-                quote(path)
-            ))),
-        }
-    }
-
-    pub(crate) fn locate(&self, path: &str) -> Result<Place> {
-        self.absolute(path).map(|file| self.folders.of_file(file))
-    }
-
-    /// [`Self::locate`] for the paths of one manifest, which share few folders.
-    pub(crate) fn for_many(&self) -> impl FnMut(&str) -> Result<Place> {
-        const MOST_FOLDERS: usize = 10_000;
-        let mut folders: IndexMap<String, Place> = IndexMap::new();
-        let mut latest = 0;
-        move |path| {
-            // Where two slashes end the folder, the name may be a host's.
-            let parts = path
-                .rsplit_once('/')
-                .filter(|(folder, name)| !folder.ends_with('/') && !matches!(*name, "" | "." | ".."));
-            let Some((folder, name)) = parts else { return self.locate(path) };
-            let is_latest = folders.get_index(latest).is_some_and(|(known, _)| known == folder);
-            if let Some(index) = is_latest.then_some(latest).or_else(|| folders.get_index_of(folder)) {
-                latest = index;
-                return Ok(folders[index].join(name));
-            }
-            let place = self.locate(path)?;
-            let parent = place.parent();
-            if folders.len() < MOST_FOLDERS && !place.is_odd() && parent.join(name) == place {
-                folders.insert(folder.to_owned(), parent);
-            }
-            Ok(place)
-        }
-    }
-}
-
 impl Table {
     /// Reads the version in `file`, which the catalog spells `pointer`.
     pub(crate) async fn read(storage: Arc<dyn Storage>, name: TableName, file: Place, pointer: String) -> Result<Self> {
@@ -111,11 +56,9 @@ impl Table {
         blocking(move || {
             let json = metadata::unpack(&file, contents)?;
             let metadata = Metadata::parse(&file, &json)?;
-            let base = base_of(&file.parent().parent(), &metadata.location)?;
-            let tidies = !file.is_odd() && Place::parse(&metadata.location).is_some_and(|location| location.is_odd());
-            let locator = Arc::new(Locator { base, tidies, folders: RealFolders::default() });
+            let locator = Arc::new(Locator::new(&file, &metadata.location)?);
             let location = locator.absolute(&metadata.location)?.real();
-            let metadata_file = locator.folders.of_file(file);
+            let metadata_file = locator.real(file);
             Ok(Table { name, metadata, metadata_file, location, storage, pointer, json, locator })
         })
         .await
@@ -191,41 +134,5 @@ impl Table {
             folders.extend(folder.filter(|folder| !folders.contains(folder)));
         }
         folders
-    }
-}
-
-/// What a relative location is relative to: the start of the table's folder, if the folder ends with the location.
-fn base_of(table_folder: &Place, location: &str) -> Result<Option<Place>> {
-    let Spelling::Relative(relative) = Spelling::parse(location) else { return Ok(None) };
-    let start_of = |folder: Place| {
-        let start = folder.as_str().strip_suffix(&relative).filter(|start| start.ends_with('/'));
-        start.and_then(Place::parse)
-    };
-    match start_of(table_folder.clone()).or_else(|| start_of(table_folder.real())) {
-        Some(base) => Ok(Some(base)),
-        None => Err(Error::Unsupported(format!(
-            "the table's location {} is relative, and {table_folder} does not end with it",
-            quote(location)
-        ))),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn paths_are_placed_alike_one_by_one_and_in_bulk() {
-        let starts = ["", "/", "file:", "file:/", "file://", "s3a://", "s3://B/", "hdfs:/", "wh"];
-        let parts = ["", "/", "a", "/a", "/b", "/.", "/..", "//"];
-        for tidies in [false, true] {
-            let locator = Locator { base: Place::parse("/no-such-root"), tidies, folders: RealFolders::default() };
-            let mut locate = locator.for_many();
-            for path in starts.iter().flat_map(|start| {
-                (0..512).map(move |n| [start, parts[n / 64], parts[n / 8 % 8], parts[n % 8]].concat())
-            }) {
-                assert_eq!(locate(&path).unwrap().to_string(), locator.locate(&path).unwrap().to_string(), "{path}");
-            }
-        }
     }
 }

@@ -2,19 +2,19 @@
 //!
 //! The head is always found by listing. `version-hint.text` can lag or be missing, so it is never trusted alone.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use icesweep_settings::cause_chain;
 
+use super::hint::{HINT, Hint};
+use super::versions::{EXTENSIONS, version_of};
 use super::{Catalog, Commit, Listing};
 use crate::metadata::{Change, is_metadata_name, next_metadata};
 use crate::storage::{Child, Storage};
 use crate::{Error, Place, Result, Table, TableName};
 
-/// In the order in which Java tries them.
-const EXTENSIONS: [&str; 3] = [".metadata.json", ".gz.metadata.json", ".metadata.json.gz"];
-const HINT: &str = "version-hint.text";
 const MAX_NAMESPACE_DEPTH: usize = 8;
 
 pub struct FilesystemCatalog {
@@ -59,7 +59,8 @@ impl FilesystemCatalog {
         let metadata_folder = folder.join("metadata");
         let children = self.storage.children(&metadata_folder).await?.unwrap_or_default();
         let versions = children.iter().filter_map(|child| Some((version_of(&child.name)?, &child.name)));
-        if let Some((_, name)) = versions.max_by_key(|((number, rank), _)| (*number, std::cmp::Reverse(*rank))) {
+        let rank = |extension| EXTENSIONS.iter().position(|known| *known == extension).unwrap_or(EXTENSIONS.len());
+        if let Some((_, name)) = versions.max_by_key(|((number, extension), _)| (*number, Reverse(rank(*extension)))) {
             return Ok(metadata_folder.join(name));
         }
         Err(if version_of(folder.name()).is_some() {
@@ -67,7 +68,8 @@ impl FilesystemCatalog {
         } else if holds_metadata(&children) || is_metadata_name(folder.name()) {
             Error::Unsupported(format!(
                 "only its catalog knows the current version of {folder}; add that catalog with \
-                 `icesweep catalog add` and name the table as catalog.namespace.table"
+                 `icesweep catalog add` and name the table as catalog.namespace.table, or first register the table \
+                 in a catalog if it has none"
             ))
         } else if self.storage.has_folder(folder).await? {
             Error::NoSuchTable(format!("{folder} is not an Iceberg table: it has no metadata/vN.metadata.json"))
@@ -90,18 +92,25 @@ impl FilesystemCatalog {
     }
 
     /// A create-if-absent also succeeds on a version that was cleaned away long ago, so look for ours under the head.
-    async fn confirm(&self, base: &Table, written: &Place, written_ms: i64) -> Result<Commit> {
+    async fn confirm(&self, base: &Table, change: &Change, written: &Place, written_ms: i64) -> Result<Commit> {
         let head = self.load(&base.name).await?;
         if head.metadata_file == *written {
-            let version = number_of(written).to_string().into_bytes();
-            if let Err(error) = self.storage.replace(&written.parent().join(HINT), version).await {
+            if let Err(error) = self.move_hint(written).await {
                 tracing::warn!(error = cause_chain(&error), "the version hint lags; readers probe past it");
             }
             return Ok(Commit::Applied);
         }
         let mut log = head.logged_metadata_files().zip(&head.metadata.metadata_log);
         let is_ancestor = log.any(|(file, entry)| file == *written && entry.timestamp_ms == written_ms);
-        Ok(if is_ancestor { Commit::Applied } else { Commit::Conflict })
+        // ClickHouse logs each version that it writes, and not the one before.
+        let has_snapshot = change.snapshot.is_some() && change.is_in(&head)?;
+        Ok(if is_ancestor || has_snapshot { Commit::Applied } else { Commit::Conflict })
+    }
+
+    /// A table without a hint gets none: its writers may never move it, and a reader that follows it would be stuck.
+    async fn move_hint(&self, head: &Place) -> Result<()> {
+        let Some(hint) = Hint::read(self.storage.as_ref(), &head.parent()).await? else { return Ok(()) };
+        self.storage.replace(&head.parent().join(HINT), hint.moved_to(head.name(), number_of(head)).into_bytes()).await
     }
 }
 
@@ -151,12 +160,15 @@ impl Catalog for FilesystemCatalog {
 
     /// The next version may be absent only because it was cleaned away, so a probe counts only if the hint agrees.
     async fn is_head(&self, table: &Table) -> Result<bool> {
-        let mut files = EXTENSIONS.map(|extension| next_file(table, extension)).to_vec();
-        files.push(table.metadata_file.clone());
-        if !matches!(self.storage.stat(files).await?[..], [None, None, None, Some(_)]) {
+        let own = version_of(table.metadata_file.name()).map(|(_, own)| own).filter(|own| !EXTENSIONS.contains(own));
+        let next = EXTENSIONS.into_iter().chain(own).map(|extension| next_file(table, extension));
+        let stats = self.storage.stat(next.chain([table.metadata_file.clone()]).collect()).await?;
+        if !matches!(&stats[..], [next @ .., Some(_)] if next.iter().all(Option::is_none)) {
             return Ok(false);
         }
-        if hinted_version(table).await? == Some(number_of(&table.metadata_file)) {
+        // The listing answers where the hint cannot.
+        let hint = Hint::read(self.storage.as_ref(), &table.metadata_file.parent()).await;
+        if hint.is_ok_and(|hint| hint.is_some_and(|hint| hint.names(table.metadata_file.name()))) {
             return Ok(true);
         }
         self.is_highest(table).await
@@ -180,44 +192,15 @@ impl Catalog for FilesystemCatalog {
             return Ok(Commit::Conflict);
         }
         Ok(match self.storage.create(&file, next.contents).await {
-            Ok(true) => self.confirm(base, &file, next.last_updated_ms).await.unwrap_or_else(Commit::Unknown),
+            Ok(true) => self.confirm(base, change, &file, next.last_updated_ms).await.unwrap_or_else(Commit::Unknown),
             Ok(false) => Commit::Conflict,
             Err(error) => Commit::Unknown(error),
         })
     }
 }
 
-impl Table {
-    /// The hint, and the versions through which Java walks from a lagging hint to the head. They need not exist.
-    pub async fn hint_files(&self) -> Result<Vec<Place>> {
-        const LONGEST_WALK: usize = 100_000;
-        let (folder, head) = (self.location.join("metadata").real(), number_of(&self.metadata_file));
-        let start = if head > 0 { hinted_version(self).await?.unwrap_or(head) } else { head };
-        let names = (start..head)
-            .take(LONGEST_WALK)
-            .flat_map(|number| EXTENSIONS.map(|extension| format!("v{number}{extension}")));
-        Ok(names.chain([HINT.to_owned()]).map(|name| folder.join(&name)).collect())
-    }
-}
-
-/// `None` if the hint is missing or is no number.
-async fn hinted_version(table: &Table) -> Result<Option<u64>> {
-    match table.storage.read_start(&table.metadata_file.parent().join(HINT), 32).await {
-        Ok(hint) => Ok(str::from_utf8(hint.trim_ascii()).ok().and_then(|text| text.parse().ok())),
-        Err(error) if error.may_pass() => Err(error),
-        Err(_) => Ok(None),
-    }
-}
-
 fn holds_metadata(children: &[Child]) -> bool {
     children.iter().any(|child| is_metadata_name(&child.name))
-}
-
-/// The number in `vN.metadata.json`, and the rank of its extension.
-fn version_of(name: &str) -> Option<(u64, usize)> {
-    let rest = name.strip_prefix('v')?;
-    let (digits, extension) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit())?);
-    Some((digits.parse().ok()?, EXTENSIONS.iter().position(|known| *known == extension)?))
 }
 
 fn number_of(file: &Place) -> u64 {

@@ -2,6 +2,7 @@
 
 mod filesystem;
 mod glue;
+mod hint;
 mod hive;
 mod listing;
 mod pointers;
@@ -9,6 +10,7 @@ mod rest;
 mod secrets;
 mod sql;
 mod sql_uri;
+mod versions;
 
 use std::sync::Arc;
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use icesweep_settings::quote;
 
+use super::versions::catalog_version_of;
 use super::{Catalog, CatalogConfig, Commit, Listing};
 use crate::metadata::{Change, next_metadata};
 use crate::storage::Storage;
@@ -57,9 +58,8 @@ impl<P: Pointers> Catalog for PointerCatalog<P> {
 
     async fn commit(&self, base: &Table, change: &Change, now_ms: i64) -> Result<Commit> {
         let next = next_metadata(base, change, now_ms)?;
-        let base_version = base.metadata_file.name().split('-').next().and_then(|digits| digits.parse::<u64>().ok());
-        let version = base_version.map_or(0, |version| version.saturating_add(1));
-        let pointer = format!("{}/{version:05}-{}{}", base.metadata_folder_spelling(), marked_uuid(), next.extension);
+        let version = catalog_version_of(base.metadata_file.name()).map_or(0, |version| version.saturating_add(1));
+        let pointer = next_pointer(base, &format!("{version:05}-{}{}", marked_uuid(), next.extension));
         let file = base.locate(&pointer)?;
         self.storage.write_unique(&file, next.contents).await?;
         let outcome = self.pointers.swap(base, &pointer).await;
@@ -71,8 +71,22 @@ impl<P: Pointers> Catalog for PointerCatalog<P> {
     }
 }
 
+/// A pointer must lead to its file by itself, so it keeps the spelling of the one that it replaces. It leaves that
+/// folder only where the table asks for another, and none of its paths depends on where the head is.
+fn next_pointer(base: &Table, name: &str) -> String {
+    let beside = format!("{}/{name}", base.pointer.rsplit_once('/').unwrap_or_default().0);
+    let asked = format!("{}/{name}", base.metadata_folder_spelling());
+    let is_tied = [&base.metadata.location, &asked].iter().any(|path| base.locator.depends_on_head(path));
+    if is_tied || base.locate(&asked).ok() == base.locate(&beside).ok() { beside } else { asked }
+}
+
 pub(super) fn place_of(name: &TableName, pointer: &str) -> Result<Place> {
-    let relative = || format!("the catalog gives table {name} the relative path {}", quote(pointer));
+    let relative = || {
+        format!(
+            "the catalog gives table {name} the relative path {}; register the table again by its absolute path",
+            quote(pointer)
+        )
+    };
     Place::parse(pointer).ok_or_else(|| Error::Unsupported(relative()))
 }
 

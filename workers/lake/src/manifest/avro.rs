@@ -17,14 +17,51 @@ use serde_json::Value;
 
 use super::container::Container;
 use super::datum::{AnyValue, Datum, MAX_VALUES};
+use super::fields::{is_field, name_of};
 use super::schema::{self, OWN_NAME, fields_of};
 use super::skip::Shape;
-use crate::metadata::FIRST_PARTITION_FIELD_ID;
+use crate::{Error, Place};
 
-/// A field to read. Its name counts only in a schema that has no ids.
+/// Stands for the id of a field that the schema gives none.
+const NO_ID: i64 = -1;
+
+/// Why a file's records could not be taken.
+pub(super) enum Problem {
+    Corrupt(String),
+    /// The file is sound, but a path in it cannot be placed.
+    Unplaced(Box<Error>),
+}
+
+impl Problem {
+    pub(super) fn of(self, file: &Place) -> Error {
+        match self {
+            Problem::Corrupt(problem) => Error::corrupt(file, problem),
+            Problem::Unplaced(error) => Error::Unsupported(format!("in {file}, {error}")),
+        }
+    }
+}
+
+impl From<String> for Problem {
+    fn from(problem: String) -> Self {
+        Problem::Corrupt(problem)
+    }
+}
+
+impl From<&str> for Problem {
+    fn from(problem: &str) -> Self {
+        Problem::Corrupt(problem.to_owned())
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        Problem::Unplaced(error.into())
+    }
+}
+
+/// A field to read.
 pub(super) struct Wanted {
     pub id: i64,
-    pub name: &'static str,
     pub how: How,
 }
 
@@ -95,7 +132,7 @@ fn cut_tail(record: &mut Value, steps: &[Step]) -> Vec<Shape> {
     }
 }
 
-pub(super) fn read<R: Record>(contents: &[u8], mut each: impl FnMut(R) -> Result<(), String>) -> Result<(), String> {
+pub(super) fn read<R: Record>(contents: &[u8], mut each: impl FnMut(R) -> Result<(), Problem>) -> Result<(), Problem> {
     let mut container = Container::open(contents)?;
     let reader = Reader::of::<R>(container.schema)?;
     while let Some((count, block)) = container.next_block()? {
@@ -107,7 +144,7 @@ pub(super) fn read<R: Record>(contents: &[u8], mut each: impl FnMut(R) -> Result
             each(record)?;
         }
         if !rest.is_empty() {
-            return Err(SURPLUS.to_owned());
+            return Err(SURPLUS.into());
         }
     }
     Ok(())
@@ -140,22 +177,19 @@ fn decode<'a>(schema: &Schema, bytes: &'a [u8], seed: impl DeserializeSeed<'a>) 
 fn plan(schema: &Value, wanted: &[Wanted]) -> Result<Vec<Step>, String> {
     let mut found = HashSet::new();
     let step = |field: &Value| {
-        let is_it =
-            |wanted: &&Wanted| field["field-id"].as_i64().map_or(field[OWN_NAME] == wanted.name, |id| id == wanted.id);
-        let Some(Wanted { id, name, how }) = wanted.iter().find(is_it) else { return Ok(Step::Skip) };
+        let is_it = |wanted: &&Wanted| is_field(field, &field[OWN_NAME], wanted.id);
+        let Some(Wanted { id, how }) = wanted.iter().find(is_it) else { return Ok(Step::Skip) };
         // Readers would disagree on which of the two counts.
         if !found.insert(id) {
-            return Err(format!("its schema has the field {name} twice"));
+            return Err(format!("its schema has the field {} twice", name_of(*id)));
         }
         Ok(match how {
             How::Plain => Step::Take(*id),
             How::Whole => Step::Whole(*id),
             How::Inside(inner) => Step::Enter(plan(&field["type"], inner)?),
             How::EachField => {
-                let fields = (FIRST_PARTITION_FIELD_ID..).zip(fields_of(&field["type"]));
-                Step::Enter(
-                    fields.map(|(usual, field)| Step::Whole(field["field-id"].as_i64().unwrap_or(usual))).collect(),
-                )
+                let ids = fields_of(&field["type"]).iter().map(|field| field["field-id"].as_i64().unwrap_or(NO_ID));
+                Step::Enter(ids.map(Step::Whole).collect())
             }
         })
     };

@@ -7,14 +7,15 @@ use serde_json::{Value as Json, json};
 
 use super::avro::{SURPLUS, decoder_schema, take_record};
 use super::container::{Container, ContainerWriter};
-use super::schema::{field_name, fields_of, plain};
+use super::fields::{is_field, name_of};
+use super::schema::{OWN_NAME, field_name, fields_of, plain};
 
-/// A field that the table's format version has, and that a file from before an upgrade may lack.
+/// A field that the table's format version has, and that a file may lack: it is optional, or came with an upgrade.
+#[derive(Clone, Copy)]
 pub(super) struct Addition {
     /// The id of the record that holds it, unless that is the outermost.
     pub parent: Option<i64>,
     pub id: i64,
-    pub name: &'static str,
     /// `int` or `long`, which start as 0, or `optional`, a long that starts as null.
     pub kind: &'static str,
 }
@@ -26,10 +27,12 @@ pub(super) struct Row<'a> {
 
 impl Row<'_> {
     fn index(&self, id: i64) -> Result<usize, String> {
-        self.fields
-            .iter()
-            .position(|field| field["field-id"] == id)
-            .ok_or_else(|| format!("it has no field with id {id}"))
+        let index = self.fields.iter().position(|field| is_field(field, &field[OWN_NAME], id));
+        index.ok_or_else(|| format!("it has no field {}", name_of(id)))
+    }
+
+    pub(super) fn has(&self, id: i64) -> bool {
+        self.index(id).is_ok()
     }
 
     fn value(&self, id: i64) -> Option<&Value> {
@@ -67,7 +70,7 @@ impl Row<'_> {
         self.values[index].1 = match declared.as_array().and_then(|union| union.iter().position(is_it)) {
             Some(branch) => Value::Union(branch as u32, Box::new(value)),
             None if is_it(declared) => value,
-            None => return Err(format!("its field with id {id} has an unexpected type")),
+            None => return Err(format!("its field {} has an unexpected type", name_of(id))),
         };
         Ok(())
     }
@@ -78,9 +81,13 @@ impl Row<'_> {
 
     pub(super) fn inner(&mut self, id: i64) -> Result<Row<'_>, String> {
         let index = self.index(id)?;
-        match &mut self.values[index].1 {
+        let value = match &mut self.values[index].1 {
+            Value::Union(_, value) => value,
+            value => value,
+        };
+        match value {
             Value::Record(values) => Ok(Row { fields: fields_of(&self.fields[index]["type"]), values }),
-            _ => Err(format!("its field with id {id} is no record")),
+            _ => Err(format!("its field {} is no record", name_of(id))),
         }
     }
 }
@@ -133,16 +140,20 @@ pub(super) fn edit(
 impl Addition {
     /// `None` if the schema has it already.
     fn add_to(&self, schema: &mut Json) -> Option<()> {
-        let mut fields = schema.get_mut("fields")?.as_array_mut()?;
+        let mut fields = fields_in(schema)?;
         if let Some(parent) = self.parent {
-            let parent = fields.iter_mut().find(|field| field["field-id"] == parent)?;
-            fields = parent.pointer_mut("/type/fields")?.as_array_mut()?;
+            let parent = fields.iter_mut().find(|field| is_field(field, &field["name"], parent))?;
+            fields = fields_in(parent.get_mut("type")?)?;
         }
-        let field = match self.kind {
-            "optional" => json!({"name": self.name, "type": ["null", "long"], "default": null, "field-id": self.id}),
-            kind => json!({"name": self.name, "type": kind, "field-id": self.id}),
+        let mut field = match self.kind {
+            "optional" => json!({"name": name_of(self.id), "type": ["null", "long"], "default": null}),
+            kind => json!({"name": name_of(self.id), "type": kind}),
         };
-        let is_new = fields.iter().all(|field| field["field-id"] != self.id);
+        // Java goes by names only in a schema that has no id at all.
+        if fields.iter().any(|field| field.get("field-id").is_some()) {
+            field["field-id"] = self.id.into();
+        }
+        let is_new = !fields.iter().any(|field| is_field(field, &field["name"], self.id));
         is_new.then(|| fields.push(field))
     }
 
@@ -153,6 +164,15 @@ impl Addition {
             _ => Value::Union(0, Box::new(Value::Null)),
         }
     }
+}
+
+/// The fields of a record, which may be optional.
+fn fields_in(schema: &mut Json) -> Option<&mut Vec<Json>> {
+    let record = match schema {
+        Json::Array(union) => union.iter_mut().find(|kind| kind.get("fields").is_some())?,
+        record => record,
+    };
+    record.get_mut("fields")?.as_array_mut()
 }
 
 fn text(problem: impl ToString) -> String {

@@ -5,9 +5,10 @@ use std::hash::{Hash, Hasher};
 use chrono::{DateTime, Months, TimeDelta};
 
 use super::avro::{self, How, Record, Wanted};
+use super::fields::entry;
 use super::{Content, Datum, ManifestRef, NO_PATH, content_of, inherited_sequence, is_live, leaf};
 use crate::metadata::{Column, Spec};
-use crate::{Error, Place, Result, Table, blocking};
+use crate::{Place, Result, Table, blocking};
 
 /// The column of a position delete file that names data files.
 const DELETED_PATH: i64 = 2_147_483_546;
@@ -97,6 +98,7 @@ impl Table {
     pub async fn read_entries(&self, manifest: ManifestRef, column_id: Option<i64>) -> Result<Vec<FileEntry>> {
         let contents = self.storage.read(&manifest.place).await?;
         let locator = self.locator.clone();
+        let field_ids = manifest.spec_id.map(|id| self.metadata.partition_field_ids(id)).unwrap_or_default();
         blocking(move || {
             let (mut entries, mut deleted, mut locate) = (Vec::new(), 0, locator.for_many());
             avro::read(&contents, |row: Row| {
@@ -111,14 +113,14 @@ impl Table {
                 let nulls = if let Some(Datum::Number(count)) = nulls { Some(count) } else { None };
                 let sequence = row.sequence.or(inherited_sequence(row.status, manifest.sequence));
                 entries.push(FileEntry {
-                    place: locate(&row.path.ok_or(NO_PATH)?).map_err(|error| error.to_string())?,
+                    place: locate(&row.path.ok_or(NO_PATH)?)?,
                     size: row.vector_size.filter(|_| row.offset.is_some()).unwrap_or(row.size).try_into().unwrap_or(0),
                     content,
                     rows: row.rows,
                     sequence: sequence.ok_or("an existing entry has no sequence number")?,
                     partition: Partition {
                         spec_id: manifest.spec_id.ok_or("its list gives it no spec")?,
-                        values: row.partition,
+                        values: by_spec(row.partition, &field_ids),
                     },
                     bounds: Bounds { lower: bytes(lower), upper: bytes(upper), nulls },
                     referenced: row.referenced,
@@ -128,13 +130,23 @@ impl Table {
                 });
                 Ok(())
             })
-            .and_then(|()| manifest.check(entries.len() as i64, deleted as i64, contents.len() as i64))
-            .map_err(|problem| Error::corrupt(&manifest.place, problem))?;
+            .and_then(|()| Ok(manifest.check(entries.len() as i64, deleted as i64, contents.len() as i64)?))
+            .map_err(|problem| problem.of(&manifest.place))?;
             Ok(entries)
         })
         .await
     }
 }
+
+/// Values are in the order of their spec's fields, which tells them apart where their ids are absent or not the spec's.
+fn by_spec(mut values: Vec<(i64, Datum)>, field_ids: &[i64]) -> Vec<(i64, Datum)> {
+    if values.len() == field_ids.len() && values.iter().any(|(id, _)| !field_ids.contains(id)) {
+        values.iter_mut().zip(field_ids).for_each(|((id, _), of_spec)| *id = *of_spec);
+    }
+    values
+}
+
+const STATISTICS: [i64; 3] = [entry::NULL_COUNTS, entry::LOWER_BOUNDS, entry::UPPER_BOUNDS];
 
 #[derive(Default)]
 struct Row {
@@ -155,52 +167,51 @@ struct Row {
 
 impl Record for Row {
     const WANTED: &'static [Wanted] = &[
-        leaf(0, "status"),
-        leaf(3, "sequence_number"),
+        leaf(entry::STATUS),
+        leaf(entry::SEQUENCE),
         Wanted {
-            id: 2,
-            name: "data_file",
+            id: entry::FILE,
             how: How::Inside(&[
-                leaf(134, "content"),
-                leaf(100, "file_path"),
-                leaf(101, "file_format"),
-                Wanted { id: 102, name: "partition", how: How::EachField },
-                leaf(103, "record_count"),
-                leaf(104, "file_size_in_bytes"),
-                Wanted { id: 110, name: "null_value_counts", how: How::Whole },
-                Wanted { id: 125, name: "lower_bounds", how: How::Whole },
-                Wanted { id: 128, name: "upper_bounds", how: How::Whole },
-                leaf(143, "referenced_data_file"),
-                leaf(144, "content_offset"),
-                leaf(145, "content_size_in_bytes"),
+                leaf(entry::CONTENT),
+                leaf(entry::PATH),
+                leaf(entry::FORMAT),
+                Wanted { id: entry::PARTITION, how: How::EachField },
+                leaf(entry::ROWS),
+                leaf(entry::SIZE),
+                Wanted { id: entry::NULL_COUNTS, how: How::Whole },
+                Wanted { id: entry::LOWER_BOUNDS, how: How::Whole },
+                Wanted { id: entry::UPPER_BOUNDS, how: How::Whole },
+                leaf(entry::REFERENCED),
+                leaf(entry::VECTOR_OFFSET),
+                leaf(entry::VECTOR_SIZE),
             ]),
         },
     ];
 
     fn number(&mut self, field_id: i64, value: i64) {
         match field_id {
-            0 => self.status = Some(value),
-            3 => self.sequence = Some(value),
-            134 => self.content = value,
-            103 => self.rows = value,
-            104 => self.size = value,
-            144 => self.offset = Some(value),
-            145 => self.vector_size = Some(value),
+            entry::STATUS => self.status = Some(value),
+            entry::SEQUENCE => self.sequence = Some(value),
+            entry::CONTENT => self.content = value,
+            entry::ROWS => self.rows = value,
+            entry::SIZE => self.size = value,
+            entry::VECTOR_OFFSET => self.offset = Some(value),
+            entry::VECTOR_SIZE => self.vector_size = Some(value),
             _ => {}
         }
     }
 
     fn text(&mut self, field_id: i64, value: &str) {
         match field_id {
-            100 => self.path = Some(value.to_owned()),
-            101 => self.is_parquet = value.eq_ignore_ascii_case("parquet"),
-            143 => self.referenced = Some(value.to_owned()),
+            entry::PATH => self.path = Some(value.to_owned()),
+            entry::FORMAT => self.is_parquet = value.eq_ignore_ascii_case("parquet"),
+            entry::REFERENCED => self.referenced = Some(value.to_owned()),
             _ => {}
         }
     }
 
     fn whole(&mut self, field_id: i64, value: Datum) {
-        match [110, 125, 128].iter().position(|id| *id == field_id) {
+        match STATISTICS.iter().position(|id| *id == field_id) {
             Some(index) => self.statistics[index] = Some(value),
             None => self.partition.push((field_id, value)),
         }

@@ -8,6 +8,8 @@ mod container;
 mod datum;
 mod edit;
 mod entries;
+mod fields;
+mod list;
 mod position_deletes;
 mod rewrite;
 mod schema;
@@ -21,31 +23,13 @@ pub use cache::ManifestCache;
 use cache::{Key, Paths};
 pub use datum::Datum;
 pub use entries::{Bounds, FileEntry, Partition};
+use fields::entry;
+pub use list::{ManifestList, ManifestRef};
 pub use rewrite::Dropping;
 pub use summary::Totals;
 
-use crate::metadata::Snapshot;
-use crate::table::Locator;
-use crate::{Error, Place, Result, Table, blocking};
-
-/// One snapshot's manifests.
-#[derive(Debug)]
-pub struct ManifestList {
-    /// The list's own place and size. A v1 snapshot may have no list.
-    pub file: Option<(Place, u64)>,
-    pub manifests: Vec<ManifestRef>,
-}
-
-#[derive(Debug, Clone)]
-pub struct ManifestRef {
-    pub place: Place,
-    pub spec_id: Option<i64>,
-    sequence: i64,
-    length: Option<i64>,
-    /// Added and existing entries.
-    live_count: Option<i64>,
-    deleted_count: Option<i64>,
-}
+use crate::locator::Locator;
+use crate::{Place, Result, Table, blocking};
 
 #[derive(Debug)]
 pub struct Manifest {
@@ -69,100 +53,7 @@ pub enum Content {
     EqualityDeletes,
 }
 
-impl ManifestRef {
-    /// A manifest that no list describes.
-    pub fn unlisted(place: Place) -> Self {
-        ManifestRef { place, spec_id: None, sequence: 0, length: None, live_count: None, deleted_count: None }
-    }
-
-    /// As its list records it, or 0.
-    pub fn live_count(&self) -> usize {
-        self.live_count.and_then(|count| count.try_into().ok()).unwrap_or(0)
-    }
-
-    /// A corrupt list may record any count.
-    fn room_for_files(&self) -> usize {
-        self.live_count().min(100_000)
-    }
-
-    /// Some sound tables record wrong lengths, so the length counts only where the counts are absent.
-    fn check(&self, live: i64, deleted: i64, length: i64) -> Result<(), String> {
-        match (self.live_count, self.length) {
-            (Some(recorded), _) => {
-                let recorded = recorded.saturating_add(self.deleted_count.unwrap_or(0));
-                let found = live + deleted;
-                (found >= recorded)
-                    .then_some(())
-                    .ok_or(format!("it holds {found} entries, but its list records {recorded}"))
-            }
-            (None, Some(recorded)) if length < recorded => {
-                Err(format!("it is {length} bytes long, but its list records {recorded}"))
-            }
-            (None, _) => Ok(()),
-        }
-    }
-}
-
-impl ManifestList {
-    /// False for old v1 tables, whose totals can be checked only once the manifests have been read.
-    pub fn has_counts(&self) -> bool {
-        self.manifests.iter().all(|manifest| manifest.live_count.is_some())
-    }
-
-    /// Fails if the snapshot holds fewer files than its summary records, as it does when its list is cut short.
-    /// `counted` gives the live entries of a manifest for which the list has no count.
-    pub fn check_totals(
-        &self,
-        table: &Table,
-        snapshot: &Snapshot,
-        counted: impl Fn(&Place) -> Option<usize>,
-    ) -> Result<()> {
-        let total = |name: &str| snapshot.summary.get(name).and_then(|text| text.parse::<i64>().ok()).unwrap_or(0);
-        let recorded = total("total-data-files").saturating_add(total("total-delete-files"));
-        let count = |manifest: &ManifestRef| manifest.live_count.or_else(|| Some(counted(&manifest.place)? as i64));
-        match self.manifests.iter().try_fold(0, |sum: i64, manifest| Some(sum.saturating_add(count(manifest)?))) {
-            Some(found) if found < recorded => Err(Error::corrupt(
-                self.file.as_ref().map_or(&table.metadata_file, |(place, _)| place),
-                format!(
-                    "snapshot {} records {recorded} files, but its manifests hold {found} (if the writer's totals \
-                     are known to be wrong, set safety.check-snapshot-totals=false)",
-                    snapshot.snapshot_id
-                ),
-            )),
-            _ => Ok(()),
-        }
-    }
-}
-
 impl Table {
-    pub async fn read_manifest_list(&self, snapshot: &Snapshot) -> Result<ManifestList> {
-        let Some(path) = &snapshot.manifest_list else {
-            let inline = snapshot.manifests.iter().flatten().map(|path| self.locate(path).map(ManifestRef::unlisted));
-            return Ok(ManifestList { file: None, manifests: inline.collect::<Result<_>>()? });
-        };
-        let place = self.locate(path)?;
-        let contents = self.storage.read(&place).await?;
-        let locator = self.locator.clone();
-        decoding(contents.len(), move || {
-            let (mut manifests, mut locate) = (Vec::new(), locator.for_many());
-            avro::read(&contents, |row: ListRow| {
-                let path = row.path.ok_or("an entry has no manifest path")?;
-                manifests.push(ManifestRef {
-                    place: locate(&path).map_err(|error| error.to_string())?,
-                    spec_id: row.spec_id,
-                    sequence: row.sequence,
-                    length: row.length,
-                    live_count: row.added.zip(row.existing).map(|(added, existing)| added.saturating_add(existing)),
-                    deleted_count: row.deleted,
-                });
-                Ok(())
-            })
-            .map_err(|problem| Error::corrupt(&place, problem))?;
-            Ok(ManifestList { file: Some((place, contents.len() as u64)), manifests })
-        })
-        .await
-    }
-
     pub async fn read_manifest(&self, manifest: ManifestRef) -> Result<Manifest> {
         self.decode_manifest(manifest, None).await
     }
@@ -204,15 +95,15 @@ impl Table {
                     return Ok(());
                 }
                 let path = row.path.ok_or(NO_PATH)?;
-                let place = locate(&path).map_err(|error| error.to_string())?;
+                let place = locate(&path)?;
                 live_files.push(ContentFile { place, size: row.size, content: content_of(row.content)? });
                 if cache.is_some() {
                     paths.push(row.content, row.size, &path);
                 }
                 Ok(())
             })
-            .and_then(|()| manifest.check(live_files.len() as i64, deleted, contents.len() as i64))
-            .map_err(|problem| Error::corrupt(&manifest.place, problem))?;
+            .and_then(|()| Ok(manifest.check(live_files.len() as i64, deleted, contents.len() as i64)?))
+            .map_err(|problem| problem.of(&manifest.place))?;
             if let Some((cache, key)) = cache {
                 cache.put(key, &paths);
             }
@@ -266,49 +157,8 @@ fn content_of(code: i64) -> Result<Content, String> {
     }
 }
 
-const fn leaf(id: i64, name: &'static str) -> Wanted {
-    Wanted { id, name, how: How::Plain }
-}
-
-#[derive(Default)]
-struct ListRow {
-    path: Option<String>,
-    spec_id: Option<i64>,
-    sequence: i64,
-    length: Option<i64>,
-    added: Option<i64>,
-    existing: Option<i64>,
-    deleted: Option<i64>,
-}
-
-impl Record for ListRow {
-    const WANTED: &'static [Wanted] = &[
-        leaf(500, "manifest_path"),
-        leaf(501, "manifest_length"),
-        leaf(502, "partition_spec_id"),
-        leaf(515, "sequence_number"),
-        leaf(504, "added_files_count"),
-        leaf(505, "existing_files_count"),
-        leaf(506, "deleted_files_count"),
-    ];
-
-    fn number(&mut self, field_id: i64, value: i64) {
-        match field_id {
-            501 => self.length = Some(value),
-            502 => self.spec_id = Some(value),
-            515 => self.sequence = value,
-            504 => self.added = Some(value),
-            505 => self.existing = Some(value),
-            506 => self.deleted = Some(value),
-            _ => {}
-        }
-    }
-
-    fn text(&mut self, field_id: i64, value: &str) {
-        if field_id == 500 {
-            self.path = Some(value.to_owned());
-        }
-    }
+const fn leaf(id: i64) -> Wanted {
+    Wanted { id, how: How::Plain }
 }
 
 #[derive(Default)]
@@ -322,25 +172,21 @@ struct EntryRow {
 
 impl Record for EntryRow {
     const WANTED: &'static [Wanted] = &[
-        leaf(0, "status"),
-        Wanted {
-            id: 2,
-            name: "data_file",
-            how: How::Inside(&[leaf(134, "content"), leaf(100, "file_path"), leaf(104, "file_size_in_bytes")]),
-        },
+        leaf(entry::STATUS),
+        Wanted { id: entry::FILE, how: How::Inside(&[leaf(entry::CONTENT), leaf(entry::PATH), leaf(entry::SIZE)]) },
     ];
 
     fn number(&mut self, field_id: i64, value: i64) {
         match field_id {
-            0 => self.status = Some(value),
-            134 => self.content = value,
-            104 => self.size = value.try_into().unwrap_or(0),
+            entry::STATUS => self.status = Some(value),
+            entry::CONTENT => self.content = value,
+            entry::SIZE => self.size = value.try_into().unwrap_or(0),
             _ => {}
         }
     }
 
     fn text(&mut self, field_id: i64, value: &str) {
-        if field_id == 100 {
+        if field_id == entry::PATH {
             self.path = Some(value.to_owned());
         }
     }

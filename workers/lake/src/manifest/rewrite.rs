@@ -3,48 +3,27 @@
 use std::collections::{HashMap, HashSet};
 
 use super::edit::{Addition, Row, edit};
-use super::{Content, DELETED, EXISTING, FileEntry, Totals, inherited_sequence, is_live};
+use super::fields::{entry, list};
+use super::{Content, DELETED, EXISTING, FileEntry, ManifestRef, Totals, inherited_sequence, is_live};
 use crate::metadata::{NewSnapshot, Snapshot};
 use crate::{Error, Place, Result, Table, blocking};
 
-/// Field ids of a manifest's entries.
-mod entry {
-    pub const STATUS: i64 = 0;
-    pub const SNAPSHOT_ID: i64 = 1;
-    pub const FILE: i64 = 2;
-    pub const SEQUENCE: i64 = 3;
-    pub const FILE_SEQUENCE: i64 = 4;
-    pub const ROWS: i64 = 103;
-    pub const CONTENT: i64 = 134;
-    pub const FIRST_ROW_ID: i64 = 142;
-}
+const FILE_COUNTS: [i64; 3] = [list::ADDED_FILES, list::EXISTING_FILES, list::DELETED_FILES];
+const ROW_COUNTS: [i64; 3] = [list::ADDED_ROWS, list::EXISTING_ROWS, list::DELETED_ROWS];
 
-/// Field ids of a manifest list's rows.
-mod list {
-    pub const PATH: i64 = 500;
-    pub const LENGTH: i64 = 501;
-    pub const SNAPSHOT_ID: i64 = 503;
-    /// Added, existing and deleted.
-    pub const FILES: [i64; 3] = [504, 505, 506];
-    pub const ROWS: [i64; 3] = [512, 513, 514];
-    pub const SEQUENCE: i64 = 515;
-    pub const MIN_SEQUENCE: i64 = 516;
-    pub const CONTENT: i64 = 517;
-    pub const FIRST_ROW_ID: i64 = 520;
-}
-
-/// The first three came with v2, the last with v3.
-const ENTRY_ADDITIONS: [Addition; 4] = [
-    Addition { parent: None, id: entry::SEQUENCE, name: "sequence_number", kind: "optional" },
-    Addition { parent: None, id: entry::FILE_SEQUENCE, name: "file_sequence_number", kind: "optional" },
-    Addition { parent: Some(entry::FILE), id: entry::CONTENT, name: "content", kind: "int" },
-    Addition { parent: Some(entry::FILE), id: entry::FIRST_ROW_ID, name: "first_row_id", kind: "optional" },
+/// Each with the first format version that has it.
+const ENTRY_ADDITIONS: [(u32, Addition); 5] = [
+    (1, Addition { parent: None, id: entry::SNAPSHOT_ID, kind: "optional" }),
+    (2, Addition { parent: None, id: entry::SEQUENCE, kind: "optional" }),
+    (2, Addition { parent: None, id: entry::FILE_SEQUENCE, kind: "optional" }),
+    (2, Addition { parent: Some(entry::FILE), id: entry::CONTENT, kind: "int" }),
+    (3, Addition { parent: Some(entry::FILE), id: entry::FIRST_ROW_ID, kind: "optional" }),
 ];
-const LIST_ADDITIONS: [Addition; 4] = [
-    Addition { parent: None, id: list::CONTENT, name: "content", kind: "int" },
-    Addition { parent: None, id: list::SEQUENCE, name: "sequence_number", kind: "long" },
-    Addition { parent: None, id: list::MIN_SEQUENCE, name: "min_sequence_number", kind: "long" },
-    Addition { parent: None, id: list::FIRST_ROW_ID, name: "first_row_id", kind: "optional" },
+const LIST_ADDITIONS: [(u32, Addition); 4] = [
+    (2, Addition { parent: None, id: list::CONTENT, kind: "int" }),
+    (2, Addition { parent: None, id: list::SEQUENCE, kind: "long" }),
+    (2, Addition { parent: None, id: list::MIN_SEQUENCE, kind: "long" }),
+    (3, Addition { parent: None, id: list::FIRST_ROW_ID, kind: "optional" }),
 ];
 
 /// What to take out of the current snapshot.
@@ -71,6 +50,8 @@ struct Heritage {
     sequence: i64,
     first_row_id: Option<i64>,
     holds_deletes: bool,
+    /// The row counts no live file.
+    looks_empty: bool,
 }
 
 /// What the list must say of a rewritten manifest.
@@ -98,10 +79,17 @@ impl Table {
             .files
             .iter()
             .for_each(|(manifest, file)| _ = positions.entry(manifest).or_default().insert(file.position));
-        let mut rewritten = HashMap::new();
+        let (mut rewritten, mut empty) = (HashMap::new(), HashSet::new());
         for (old_path, heritage) in heritages(&list).map_err(|problem| Error::corrupt(&old_list, problem))? {
             let place = self.locate(&old_path)?;
-            let Some(dropped) = positions.get(&place).cloned() else { continue };
+            let Some(dropped) = positions.get(&place).cloned() else {
+                // A writer's counts may be wrong, so only the manifest itself can show that nothing goes with it.
+                if heritage.looks_empty && self.read_manifest(ManifestRef::unlisted(place)).await?.live_files.is_empty()
+                {
+                    empty.insert(old_path);
+                }
+                continue;
+            };
             let contents = self.storage.read(&place).await?;
             let outcome = blocking(move || rewrite_manifest(&contents, heritage, &dropped, stamp)).await;
             let (contents, counts) = outcome.map_err(|problem| Error::corrupt(&place, problem))?;
@@ -111,7 +99,7 @@ impl Table {
         }
 
         let first_row_id = (version >= 3).then_some(layout.next_row_id);
-        let outcome = rewrite_list(&list, &rewritten, stamp, parent.snapshot_id, first_row_id);
+        let outcome = rewrite_list(&list, &rewritten, &empty, stamp, parent.snapshot_id, first_row_id);
         let (contents, added_rows) = outcome.map_err(|problem| Error::corrupt(&old_list, problem))?;
         let manifest_list = format!("{folder}/snap-{}-1-{commit}.avro", stamp.snapshot_id);
         self.storage.write_unique(&self.locate(&manifest_list)?, contents).await?;
@@ -147,8 +135,8 @@ impl Dropping<'_> {
     }
 }
 
-fn additions(all: &[Addition; 4], version: u32) -> &[Addition] {
-    &all[..[0, 3, 4][version.clamp(1, 3) as usize - 1]]
+fn additions(all: &[(u32, Addition)], version: u32) -> Vec<Addition> {
+    all.iter().filter(|(since, _)| *since <= version).map(|(_, addition)| *addition).collect()
 }
 
 fn path_of(row: &Row<'_>) -> Result<String, String> {
@@ -163,6 +151,7 @@ fn heritages(contents: &[u8]) -> Result<Vec<(String, Heritage)>, String> {
             sequence: row.number(list::SEQUENCE).unwrap_or(0),
             first_row_id: row.number(list::FIRST_ROW_ID),
             holds_deletes: row.number(list::CONTENT) == Some(1),
+            looks_empty: FILE_COUNTS[..2].iter().all(|field| row.number(*field) == Some(0)),
         };
         found.push((path_of(row)?, heritage));
         Ok(false)
@@ -182,7 +171,7 @@ fn rewrite_manifest(
         (stamp.version >= 2).then(|| ("content", if heritage.holds_deletes { "deletes" } else { "data" }.to_owned())),
     );
     let (mut counts, mut positions, mut next_row_id) = (Rewritten::default(), 0.., heritage.first_row_id);
-    let contents = edit(contents, additions(&ENTRY_ADDITIONS, stamp.version), &header, |row| {
+    let contents = edit(contents, &additions(&ENTRY_ADDITIONS, stamp.version), &header, |row| {
         let (status, is_dropped) =
             (row.number(entry::STATUS), positions.next().is_some_and(|at| dropped.contains(&at)));
         if !is_live(status)? {
@@ -217,6 +206,7 @@ fn rewrite_manifest(
 fn rewrite_list(
     contents: &[u8],
     rewritten: &HashMap<String, Rewritten>,
+    empty: &HashSet<String>,
     stamp: Stamp,
     parent_id: i64,
     first_row_id: Option<i64>,
@@ -230,18 +220,19 @@ fn rewrite_list(
     ];
     let header: Vec<_> = header.into_iter().filter_map(|(name, value)| Some((name, value?.to_string()))).collect();
     let mut taken: i64 = 0;
-    let contents = edit(contents, additions(&LIST_ADDITIONS, stamp.version), &header, |row| {
-        let new = rewritten.get(&path_of(row)?);
+    let contents = edit(contents, &additions(&LIST_ADDITIONS, stamp.version), &header, |row| {
+        let path = path_of(row)?;
+        let new = rewritten.get(&path);
         match new {
             Some(new) => describe(row, new, stamp)?,
-            None if list::FILES[..2].iter().all(|field| row.number(*field) == Some(0)) => return Ok(false),
+            None if empty.contains(&path) => return Ok(false),
             None => {}
         }
         let needs_row_ids =
             row.number(list::CONTENT) == Some(0) && (new.is_some() || row.number(list::FIRST_ROW_ID).is_none());
         if let Some(first) = first_row_id.filter(|_| needs_row_ids) {
             row.set_number(list::FIRST_ROW_ID, first.saturating_add(taken))?;
-            for field in &list::ROWS[..2] {
+            for field in &ROW_COUNTS[..2] {
                 taken = taken.saturating_add(row.number(*field).ok_or("an entry has no row counts")?);
             }
         }
@@ -253,10 +244,12 @@ fn rewrite_list(
 fn describe(row: &mut Row<'_>, new: &Rewritten, stamp: Stamp) -> Result<(), String> {
     row.set_text(list::PATH, &new.path)?;
     row.set_number(list::LENGTH, new.length as i64)?;
-    row.set_number(list::SNAPSHOT_ID, stamp.snapshot_id)?;
-    for (field, count) in list::FILES.into_iter().zip(new.files).chain(list::ROWS.into_iter().zip(new.rows)) {
-        // A v1 list need not have the counts.
-        row.set_number(field, count).or_else(|problem| if stamp.version == 1 { Ok(()) } else { Err(problem) })?;
+    let counts = FILE_COUNTS.into_iter().zip(new.files).chain(ROW_COUNTS.into_iter().zip(new.rows));
+    for (field, number) in counts.chain([(list::SNAPSHOT_ID, stamp.snapshot_id)]) {
+        // A list that was written in v1 need not have them.
+        if row.has(field) {
+            row.set_number(field, number)?;
+        }
     }
     if stamp.version >= 2 {
         row.set_number(list::SEQUENCE, stamp.sequence)?;

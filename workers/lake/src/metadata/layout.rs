@@ -6,7 +6,7 @@ use super::or_default;
 use crate::{Error, Result, Table};
 
 /// Where ids start if an old writer left them out.
-pub(crate) const FIRST_PARTITION_FIELD_ID: i64 = 1_000;
+const FIRST_PARTITION_FIELD_ID: i64 = 1_000;
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -23,14 +23,22 @@ pub struct Layout {
     pub(crate) last_sequence_number: i64,
     #[serde(default, deserialize_with = "or_default")]
     pub(crate) next_row_id: i64,
+    #[serde(default, deserialize_with = "or_default")]
+    snapshots: Vec<Sequenced>,
     /// All that an old v1 table has.
     schema: Option<Schema>,
     partition_spec: Option<Vec<SpecField>>,
 }
 
 #[derive(Debug, Deserialize)]
+struct Sequenced {
+    #[serde(default, deserialize_with = "or_default", rename = "sequence-number")]
+    number: i64,
+}
+
+#[derive(Debug, Deserialize)]
 pub struct Schema {
-    #[serde(default, rename = "schema-id")]
+    #[serde(default, deserialize_with = "or_default", rename = "schema-id")]
     pub id: i64,
     fields: Vec<Field>,
 }
@@ -39,6 +47,7 @@ pub struct Schema {
 struct Field {
     id: i64,
     name: String,
+    #[serde(default, deserialize_with = "or_default")]
     required: bool,
     #[serde(rename = "type")]
     kind: Kind,
@@ -54,19 +63,52 @@ enum Kind {
 
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 pub struct Spec {
-    #[serde(rename = "spec-id")]
+    #[serde(default, deserialize_with = "or_default", rename = "spec-id")]
     pub id: i64,
+    #[serde(default, deserialize_with = "or_default")]
     pub fields: Vec<SpecField>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[serde(from = "WrittenSpecField")]
 pub struct SpecField {
     pub name: String,
+    /// In lower case.
     pub transform: String,
     pub source_id: Option<i64>,
-    #[serde(default, rename = "field-id")]
     pub id: i64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct WrittenSpecField {
+    name: String,
+    #[serde(default, deserialize_with = "or_default")]
+    transform: String,
+    source_id: Option<i64>,
+    /// Format v3 may give a single source so too.
+    #[serde(default, deserialize_with = "or_default")]
+    source_ids: Vec<i64>,
+    field_id: Option<i64>,
+}
+
+impl From<WrittenSpecField> for SpecField {
+    fn from(field: WrittenSpecField) -> Self {
+        let only_source = field.source_ids.first().copied().filter(|_| field.source_ids.len() == 1);
+        SpecField {
+            name: field.name,
+            transform: field.transform.to_ascii_lowercase(),
+            source_id: field.source_id.or(only_source),
+            id: field.field_id.unwrap_or(0),
+        }
+    }
+}
+
+pub(super) fn ids_of(fields: &[SpecField]) -> Vec<i64> {
+    (FIRST_PARTITION_FIELD_ID..)
+        .zip(fields)
+        .map(|(usual, field)| if field.id == 0 { usual } else { field.id })
+        .collect()
 }
 
 /// A field outside every list and map.
@@ -91,11 +133,11 @@ impl Table {
             layout.specs.push(Spec { id: 0, fields: layout.partition_spec.take().unwrap_or_default() });
         }
         for spec in &mut layout.specs {
-            (FIRST_PARTITION_FIELD_ID..)
-                .zip(&mut spec.fields)
-                .filter(|(_, field)| field.id == 0)
-                .for_each(|(id, field)| field.id = id);
+            ids_of(&spec.fields).into_iter().zip(&mut spec.fields).for_each(|(id, field)| field.id = id);
         }
+        // DuckDB can leave the counter out.
+        let used = std::mem::take(&mut layout.snapshots).into_iter().map(|snapshot| snapshot.number);
+        layout.last_sequence_number = used.fold(layout.last_sequence_number, i64::max);
         Ok(layout)
     }
 }

@@ -1,29 +1,27 @@
 //! Table metadata JSON: the fields that a cleanup reads, and changes that leave every other field as it was.
 
 mod change;
+mod codec;
 mod identity;
 mod layout;
 mod patch;
 
 use std::collections::{BTreeMap, HashMap};
-use std::io::Read;
 
 use icesweep_settings::Properties;
 use serde::{Deserialize, Deserializer, Serialize};
 
 pub use change::{Change, NewSnapshot, Removal, Unused};
+pub(crate) use codec::{GZIP_MAGIC, unpack};
 pub use identity::Identity;
-pub(crate) use layout::FIRST_PARTITION_FIELD_ID;
 pub use layout::{Column, Layout, Schema, Spec, SpecField};
 pub(crate) use patch::next_metadata;
 
-use crate::storage::MAX_FILE_BYTES;
 use crate::{Error, Place, Result};
 
 pub const MAIN_BRANCH: &str = "main";
 const NEWEST_FORMAT: u32 = 3;
-pub(crate) const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
-const BOM: &[u8] = b"\xef\xbb\xbf";
+const NO_SNAPSHOT: i64 = -1;
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -49,9 +47,9 @@ pub struct Metadata {
     #[serde(default, deserialize_with = "or_default")]
     pub(crate) partition_statistics: Vec<StatisticsFile>,
     #[serde(default, deserialize_with = "or_default")]
-    partition_specs: Vec<PartitionSpec>,
+    partition_specs: Vec<Spec>,
     #[serde(default, deserialize_with = "or_default")]
-    partition_spec: Vec<PartitionField>,
+    partition_spec: Vec<SpecField>,
     #[serde(default, deserialize_with = "or_default")]
     encryption_keys: Vec<serde::de::IgnoredAny>,
 }
@@ -107,24 +105,18 @@ pub struct LogEntry {
 pub struct StatisticsFile {
     pub snapshot_id: i64,
     pub statistics_path: String,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub file_size_in_bytes: u64,
 }
 
-#[derive(Debug, Clone, Deserialize)]
-struct PartitionSpec {
-    fields: Vec<PartitionField>,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-struct PartitionField {
-    name: String,
-}
-
-#[derive(Deserialize)]
+/// What may explain a file that does not parse.
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-struct Version {
-    format_version: u32,
+struct Outline {
+    format_version: Option<u32>,
+    view_uuid: Option<serde::de::IgnoredAny>,
+    #[serde(default)]
+    properties: serde_json::Value,
 }
 
 impl Metadata {
@@ -132,11 +124,17 @@ impl Metadata {
     pub fn parse(file: &Place, json: &[u8]) -> Result<Self> {
         let parsed = serde_json::from_slice::<Metadata>(json);
         // A newer format may not parse at all, and its version is the better thing to report.
-        let version = match &parsed {
-            Ok(metadata) => Some(metadata.format_version),
-            Err(_) => serde_json::from_slice::<Version>(json).ok().map(|version| version.format_version),
+        let outline = match &parsed {
+            Ok(metadata) => Outline { format_version: Some(metadata.format_version), ..Outline::default() },
+            Err(_) => serde_json::from_slice(json).unwrap_or_default(),
         };
-        if let Some(version) = version.filter(|version| !(1..=NEWEST_FORMAT).contains(version)) {
+        if outline.view_uuid.is_some() {
+            return Err(Error::Unsupported(format!("{file} is of a view, not of a table")));
+        }
+        if outline.format_version.is_none() && outline.properties.get("bigquery-table-id").is_some() {
+            return Err(Error::Unsupported(format!("{file} only marks a table that BigQuery manages and cleans")));
+        }
+        if let Some(version) = outline.format_version.filter(|version| !(1..=NEWEST_FORMAT).contains(version)) {
             return Err(Error::Unsupported(format!(
                 "{file} has format version {version}; icesweep knows versions 1 to {NEWEST_FORMAT}"
             )));
@@ -146,7 +144,9 @@ impl Metadata {
             return Err(Error::Unsupported(format!("{file} is of an encrypted table, which icesweep cannot read")));
         }
         metadata.table_uuid.make_ascii_lowercase();
-        metadata.current_snapshot_id = metadata.current_snapshot_id.filter(|id| *id != -1);
+        metadata.current_snapshot_id = metadata.current_snapshot_id.filter(|id| *id != NO_SNAPSHOT);
+        // ClickHouse gives an empty table a `main` too.
+        metadata.refs.retain(|name, known| name != MAIN_BRANCH || known.snapshot_id != NO_SNAPSHOT);
         if let Some(snapshot_id) = metadata.current_snapshot_id {
             metadata.refs.entry(MAIN_BRANCH.to_owned()).or_insert(SnapshotRef { snapshot_id, ..Default::default() });
         }
@@ -175,6 +175,13 @@ impl Metadata {
         fields.map(|field| field.name.as_str())
     }
 
+    /// In the order of the spec's fields. Empty for an unknown spec.
+    pub(crate) fn partition_field_ids(&self, spec_id: i64) -> Vec<i64> {
+        let only = (self.partition_specs.is_empty() && spec_id == 0).then_some(&self.partition_spec);
+        let fields = self.partition_specs.iter().find(|spec| spec.id == spec_id).map(|spec| &spec.fields).or(only);
+        fields.map(|fields| layout::ids_of(fields)).unwrap_or_default()
+    }
+
     fn is_encrypted(&self) -> bool {
         !self.encryption_keys.is_empty()
             || self.properties.contains_key("encryption.key-id")
@@ -199,23 +206,6 @@ impl Metadata {
 /// True for every name that Iceberg gives a metadata file.
 pub fn is_metadata_name(name: &str) -> bool {
     name.ends_with(".metadata.json") || name.ends_with(".metadata.json.gz")
-}
-
-/// The JSON in a metadata file. Gzip is told by its content, since writers disagree on how to name it.
-pub(crate) fn unpack(file: &Place, mut contents: Vec<u8>) -> Result<Vec<u8>> {
-    if contents.starts_with(GZIP_MAGIC) {
-        let mut json = Vec::new();
-        let mut reader = flate2::read::MultiGzDecoder::new(contents.as_slice()).take(MAX_FILE_BYTES + 1);
-        reader.read_to_end(&mut json).map_err(|problem| Error::corrupt(file, problem))?;
-        if json.len() as u64 > MAX_FILE_BYTES {
-            return Err(Error::Unsupported(format!("{file} unpacks to more than the limit of 1 GiB")));
-        }
-        contents = json;
-    }
-    if contents.starts_with(BOM) {
-        contents.drain(..BOM.len());
-    }
-    Ok(contents)
 }
 
 pub(crate) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(input: D) -> Result<T, D::Error> {

@@ -1,20 +1,18 @@
 //! Makes the next metadata file by editing the JSON of the last, so that unknown fields survive to the byte.
 
-use std::io::Write;
-
 use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{Change, MAIN_BRANCH};
+use super::{Change, MAIN_BRANCH, codec};
 use crate::{Error, Result, Table};
 
 const DEFAULT_LOG_LENGTH: usize = 100;
 
 pub(crate) struct NextMetadata {
     pub contents: Vec<u8>,
-    /// `.metadata.json` or `.gz.metadata.json`.
+    /// Such as `.metadata.json` or `.gz.metadata.json`.
     pub extension: &'static str,
     pub last_updated_ms: i64,
 }
@@ -31,13 +29,9 @@ pub(crate) fn next_metadata(base: &Table, change: &Change, now_ms: i64) -> Resul
     let now_ms = change.snapshot.as_ref().map_or(now_ms, |new| new.timestamp_ms);
     let last_updated_ms = now_ms.max(base.metadata.last_updated_ms.saturating_add(1));
     let json = patch(base, change, last_updated_ms).map_err(|problem| Error::corrupt(&base.metadata_file, problem))?;
-    if !base.property("write.metadata.compression-codec").is_some_and(|codec| codec.eq_ignore_ascii_case("gzip")) {
-        return Ok(NextMetadata { contents: json, extension: ".metadata.json", last_updated_ms });
-    }
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-    let contents = encoder.write_all(&json).and_then(|()| encoder.finish());
-    let contents = contents.map_err(|problem| Error::corrupt(&base.metadata_file, problem))?;
-    Ok(NextMetadata { contents, extension: ".gz.metadata.json", last_updated_ms })
+    let (contents, extension) =
+        codec::pack(base, json).map_err(|problem| Error::corrupt(&base.metadata_file, problem))?;
+    Ok(NextMetadata { contents, extension, last_updated_ms })
 }
 
 fn patch(base: &Table, change: &Change, last_updated_ms: i64) -> serde_json::Result<Vec<u8>> {

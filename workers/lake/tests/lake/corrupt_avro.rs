@@ -182,13 +182,15 @@ async fn a_decompression_bomb_is_refused_in_one_block_or_in_many() {
 }
 
 #[tokio::test]
-async fn a_rewrite_refuses_what_is_no_plain_record_where_it_adds_fields() {
+async fn a_rewrite_takes_an_optional_record_and_refuses_what_is_none() {
     let swapped = Swapped::new().await;
     let file = json!(["null", record("file", [(100, json!("string"))])]);
     let schema = record("entry", [(0, json!("int")), (1, json!("long")), (2, file)]);
     let contents = container(&schema, "null", &[(1, [long(1), long(1), long(1), sized(b"s3://b/f")].concat())]);
     swapped.read_entries(&contents).await.unwrap();
-    assert_refused(swapped.rewrite(&contents).await, "is no record");
+    swapped.rewrite(&contents).await.unwrap();
+    let null = container(&schema, "null", &[(1, [long(1), long(1), long(0)].concat())]);
+    assert_refused(swapped.rewrite(&null).await, "is no record");
     assert_refused(swapped.rewrite(&container(&json!("int"), "null", &[(1, long(1))])).await, "no records");
 }
 
