@@ -13,7 +13,7 @@ use crate::{Job, Result};
 
 /// A data file that position deletes name.
 struct Target {
-    /// `None` if the path cannot be placed.
+    /// `None` if the path cannot be placed for certain.
     place: Option<PathHash>,
     spelling: PathHash,
 }
@@ -47,14 +47,20 @@ fn key(file: &FileEntry) -> (Place, Option<i64>) {
 }
 
 async fn targets_of(table: &Table, file: &FileEntry) -> lake::Result<Option<Vec<Target>>> {
+    // A path in another kind of store may be a live file's under another spelling: readers add a default file system.
+    let is_comparable = |place: &Place| scheme_of(place) == scheme_of(&file.place);
     let target = |path: &str| Target {
-        place: table.locate(path).ok().map(|place| PathHash::of(place.as_str())),
+        place: table.locate(path).ok().filter(is_comparable).map(|place| PathHash::of(place.as_str())),
         spelling: PathHash::of(path),
     };
     Ok(match file.only_target() {
         Some(path) => Some(vec![target(path)]),
         None => table.read_delete_targets(file).await?.map(|paths| paths.iter().map(|path| target(path)).collect()),
     })
+}
+
+fn scheme_of(place: &Place) -> Option<&str> {
+    place.as_str().split_once("://").map(|(scheme, _)| scheme)
 }
 
 /// The data files that stay, as sequence numbers.
