@@ -153,6 +153,7 @@ impl Explanation {
                 Reason::Branch(name) => ("branch", name.as_str()),
                 Reason::Tag(name) => ("tag", name.as_str()),
                 Reason::FlinkJob(job) => ("flink-hold", job.as_str()),
+                Reason::KafkaConnect(group) => ("commit-hold", group.as_str()),
                 Reason::LastCommit => ("commit-hold", ""),
             };
             self.add(holder, name, tally, false);

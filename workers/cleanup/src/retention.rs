@@ -1,4 +1,4 @@
-//! Which snapshots and refs stay: Iceberg's retention algorithm, and two holds on top. No I/O.
+//! Which snapshots and refs stay: Iceberg's retention algorithm, and the holds on top. No I/O.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
@@ -14,6 +14,8 @@ use crate::{Error, Result};
 const MAINTENANCE_MARKS: [&str; 3] = ["OPTIMIZE", DATA_EXPIRY_MARK, DANGLING_MARK];
 pub(crate) const DATA_EXPIRY_MARK: &str = "DATA_EXPIRATION";
 pub(crate) const DANGLING_MARK: &str = "CLEAN_DANGLING_DELETE";
+/// Starts the summary key under which Kafka Connect's sink keeps its offsets. Its control topic and group follow.
+const KAFKA_OFFSETS: &str = "kafka.connect.offsets.";
 
 /// Why a snapshot stays. Where there are several reasons, the first in this order counts.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +25,7 @@ pub(crate) enum Reason {
     Branch(String),
     Tag(String),
     FlinkJob(String),
+    KafkaConnect(String),
     LastCommit,
     Unplanned,
 }
@@ -35,6 +38,7 @@ impl fmt::Display for Reason {
             Reason::Branch(name) => write!(formatter, "branch {name}"),
             Reason::Tag(name) => write!(formatter, "tag {name}"),
             Reason::FlinkJob(job) => write!(formatter, "the newest checkpoint of Flink job {job}"),
+            Reason::KafkaConnect(group) => write!(formatter, "the newest offsets of Kafka Connect's {group}"),
             Reason::LastCommit => write!(formatter, "the last commit that was not maintenance"),
             Reason::Unplanned => write!(formatter, "the plan"),
         }
@@ -54,6 +58,17 @@ impl<'a> History<'a> {
     fn ancestry(&self, head: i64) -> impl Iterator<Item = &'a Snapshot> {
         let parent = |snapshot: &&'a Snapshot| self.0.get(&snapshot.parent_snapshot_id?).copied();
         std::iter::successors(self.0.get(&head).copied(), parent).take(self.0.len())
+    }
+
+    /// The snapshot that each Kafka Connect sink walks back to from `head`, to learn what it has committed.
+    fn newest_offsets(&self, head: i64) -> BTreeMap<&'a str, &'a Snapshot> {
+        let mut newest = BTreeMap::new();
+        for snapshot in self.ancestry(head) {
+            for group in snapshot.summary.keys().filter_map(|key| key.strip_prefix(KAFKA_OFFSETS)) {
+                newest.entry(group).or_insert(snapshot);
+            }
+        }
+        newest
     }
 }
 
@@ -113,6 +128,14 @@ impl Retention {
         for (job, checkpoint) in FlinkHolds::of(metadata, settings, now_ms)?.checkpoints {
             retention.hold(&history, &branch_heads, checkpoint, &Reason::FlinkJob(job.to_owned()));
         }
+        let checkpoint_age_ms = millis(settings.duration(&names::FLINK_RETENTION)?);
+        for head in branch_heads {
+            for (group, commit) in history.newest_offsets(head) {
+                if is_within(commit, checkpoint_age_ms) {
+                    retention.hold(&history, &[head], commit, &Reason::KafkaConnect(group.to_owned()));
+                }
+            }
+        }
 
         for id in history.0.keys() {
             if limit.is_some_and(|limit| !limit.snapshot_ids.contains(id)) {
@@ -127,8 +150,9 @@ impl Retention {
     /// One line for each hold that keeps a snapshot which would otherwise go.
     pub(crate) fn holds(&self) -> Vec<String> {
         let mut counts: BTreeMap<&Reason, usize> = BTreeMap::new();
-        for reason in self.retained.values().filter(|reason| matches!(reason, Reason::FlinkJob(_) | Reason::LastCommit))
-        {
+        let is_hold =
+            |reason: &&Reason| matches!(reason, Reason::FlinkJob(_) | Reason::KafkaConnect(_) | Reason::LastCommit);
+        for reason in self.retained.values().filter(is_hold) {
             *counts.entry(reason).or_default() += 1;
         }
         counts.into_iter().map(|(reason, count)| format!("{count} kept for {reason}")).collect()
