@@ -44,6 +44,11 @@ groups:
         for: 15m
         labels: { severity: warning }
         annotations: { summary: "A schedule has failed three times in a row." }
+      - alert: IcesweepTablesDamaged
+        expr: max by (namespace, job) (icesweep_tables_damaged) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations: { summary: "A table lacks a file that it needs, and its snapshots are held." }
       - alert: IcesweepPlansToReview
         expr: max by (namespace, job) (icesweep_plans_to_review) > 0
         for: 15m

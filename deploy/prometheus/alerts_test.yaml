@@ -83,6 +83,16 @@ tests:
             exp_annotations: { summary: "A schedule has failed three times in a row." }
   - interval: 1m
     input_series:
+      - { series: 'icesweep_tables_damaged{job="icesweep"}', values: 0x9 1x60 }
+    alert_rule_test:
+      - { alertname: IcesweepTablesDamaged, eval_time: 9m, exp_alerts: [] }
+      - alertname: IcesweepTablesDamaged
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: icesweep }
+            exp_annotations: { summary: "A table lacks a file that it needs, and its snapshots are held." }
+  - interval: 1m
+    input_series:
       - { series: 'icesweep_plans_to_review{job="icesweep"}', values: 0x9 1x60 }
     alert_rule_test:
       - { alertname: IcesweepPlansToReview, eval_time: 10m, exp_alerts: [] }

@@ -244,3 +244,16 @@ def test_an_unreachable_catalog_is_named(cli):
     message = error_line(cli("catalog", "add", "lake", "--type=glue", *flags, status=1))
 
     assert "reach" in message and address in message and SECRET_KEY not in message
+
+
+@pytest.mark.parametrize("on", ["catalog", "table"])
+def test_nothing_is_committed_where_writers_use_a_lock_manager(lake, cli, on):
+    lock = {"lock-impl": "org.apache.iceberg.aws.dynamodb.DynamoDbLockManager"}
+    table = lake.create(properties=lock if on == "table" else {})
+    lake.register(cli, LOGIN | (lock if on == "catalog" else {}))
+    before = read_snapshots(table)
+
+    assert f"lock-impl is set on the {on}" in error_line(cli(*EXPIRE, status=1))
+
+    sweep(cli, "lake.db.t", local(table.location()))
+    assert not updates(lake) and read_snapshots(table.refresh()) == before

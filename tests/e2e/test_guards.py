@@ -67,7 +67,7 @@ def assert_is_swept(cli, table, name="lake.db.t", settings=EXPIRE_ALL):
 
 
 @pytest.mark.parametrize("catalog", ["lake", "other"])
-def test_two_known_tables_at_one_location_are_refused_until_one_is_dropped_and_dead(catalog, lake, other, cli):
+def test_two_known_tables_at_one_location_are_refused_until_one_is_dropped(catalog, lake, other, cli):
     table = lake.create()
     folder = local(table.location())
     own_files, owner = files_below(folder), {"lake": lake, "other": other}[catalog]
@@ -80,17 +80,17 @@ def test_two_known_tables_at_one_location_are_refused_until_one_is_dropped_and_d
     assert "lake.db.t " in refusal(cli, f"{catalog}.db.twin", folder)
 
     owner.catalog.drop_table("db.twin")
-    assert f"{DEAD}={uuid_of(twin)}" in refusal(cli, "lake.db.t", folder)
-    assert_is_swept(cli, table, settings={DEAD: uuid_of(twin).upper()})
+    assert_is_swept(cli, table)
     assert files_below(folder) == own_files
 
 
 def test_a_twin_in_an_unknown_catalog_is_found_by_its_uuid_which_no_table_property_can_declare_dead(lake, other, cli):
     folder = lake.warehouse / "shared"
     twin = other.create("twin", location=folder)
-    lake.create(properties={DEAD: uuid_of(twin)}, location=folder)
+    table = lake.create(properties={DEAD: uuid_of(twin)}, location=folder)
     lake.register(cli)
     assert f"{DEAD}={uuid_of(twin)}" in refusal(cli, "lake.db.t", folder)
+    assert_is_swept(cli, table, settings={DEAD: uuid_of(twin).upper()})
 
 
 def test_declaring_a_known_table_dead_does_not_expose_it(lake, cli):

@@ -42,7 +42,8 @@ def test_a_report_replaces_the_listing(extension, table, inventory, s3_lake, buc
         summary = sweep(cli, manifest)["summary"]
     assert (summary["inventory"], summary["files-deleted"]) == (manifest, "7")
     requests = s3_lake.proxy.requests
-    assert not [request for request in filter(is_list, requests) if "/t/data" in request.query["prefix"]]
+    prefixes = {request.query["prefix"].partition("/t/")[2] for request in filter(is_list, requests)}
+    assert {prefix for prefix in prefixes if prefix.startswith("data")} == {"data/_delta_log/", "data/.hoodie/"}
     assert orphans <= {key_of(request) for request in requests if request.method == "HEAD"}
 
 

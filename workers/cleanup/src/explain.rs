@@ -124,7 +124,9 @@ impl Explanation {
             Error::Refused(_)
             | Error::LiveFileMissing(_)
             | Error::NeighbourUnreadable { .. }
-            | Error::Lake(lake::Error::Unsupported(_)) => self.notes.push(cause_chain(&error)),
+            | Error::Lake(lake::Error::Unsupported(_) | lake::Error::Opaque { .. }) => {
+                self.notes.push(cause_chain(&error))
+            }
             other => return Err(other),
         }
         Ok(())

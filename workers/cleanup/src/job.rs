@@ -81,9 +81,13 @@ impl Job {
     /// Loads the head, and makes sure that it is still the table that the job began with.
     pub(crate) async fn reload(&self, earlier: &Table) -> Result<Arc<Table>> {
         let head = self.load().await?;
+        // Another attempt would work on a table that nobody asked for.
+        if head.metadata.table_uuid != earlier.metadata.table_uuid && !earlier.metadata.table_uuid.is_empty() {
+            return Err(Error::Refused("the table was replaced: its name now belongs to another table".to_owned()));
+        }
         if head.metadata.table_uuid != earlier.metadata.table_uuid || head.location != earlier.location {
-            let replaced = Error::Refused("its name now belongs to another table or location".to_owned());
-            return Err(Error::TableMoved(Box::new(replaced)));
+            let moved = Error::Refused("it now has another UUID or location".to_owned());
+            return Err(Error::TableMoved(Box::new(moved)));
         }
         if !self.settings(&head).gc_enabled()? && self.settings(earlier).gc_enabled()? {
             return Err(Error::TableMoved(Box::new(Error::Refused(GC_DISABLED.to_owned()))));

@@ -38,27 +38,37 @@ pub async fn verify(job: &Job) -> Result<Verification> {
         check.all().await?;
         verification = check.found;
         if verification.damaged.is_empty() || tries == TRIES || job.catalog.is_head(&table).await? {
-            job.journal.report_health(&table, health(&table, &verification)).await?;
+            job.journal.report_health(&table, health(job, &table, &verification).await?).await?;
             break;
         }
     }
     Ok(verification)
 }
 
-/// Only the heads of branches count, and a reader can do without statistics.
-fn health(table: &Table, found: &Verification) -> Health {
+/// Only the heads of branches count, and only what stops a reader.
+async fn health(job: &Job, table: &Table, found: &Verification) -> Result<Health> {
     let heads = damage::branch_heads(table);
     let statistics: Vec<Place> =
         table.metadata.statistics_files().filter_map(|file| table.locate(&file.statistics_path).ok()).collect();
-    let mut damaged = found.damaged.iter().filter(|(place, file)| {
+    let at_heads = found.damaged.iter().filter(|(place, file)| {
         !statistics.contains(place) && heads.iter().any(|head| file.snapshot_ids.contains(&head.snapshot_id))
     });
-    match (damaged.next(), damaged.count()) {
-        (None, _) => Health::Whole,
-        (Some((place, file)), 0) => Health::Damaged(format!("{place} is {}", file.problem)),
-        (Some((place, file)), more) => {
-            Health::Damaged(format!("{place} is {}, and {more} more files are damaged", file.problem))
+    for (place, file) in at_heads {
+        job.report.advance(0);
+        if !is_whole_parquet(job, place).await? {
+            return Ok(Health::Damaged(format!("{place} is {}", file.problem)));
         }
+    }
+    Ok(Health::Whole)
+}
+
+/// Some writers record wrong sizes. A Parquet file that still ends in its footer was not cut short.
+async fn is_whole_parquet(job: &Job, file: &Place) -> Result<bool> {
+    const MAGIC: &[u8] = b"PAR1";
+    match job.storage.read(file).await {
+        Ok(contents) => Ok(contents.strip_prefix(MAGIC).is_some_and(|rest| rest.ends_with(MAGIC))),
+        Err(error) if error.may_pass() => Err(error.into()),
+        Err(_) => Ok(false),
     }
 }
 

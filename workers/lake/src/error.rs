@@ -11,6 +11,9 @@ pub enum Error {
     /// The table or catalog exists, but icesweep cannot work on it safely.
     #[error("{0}")]
     Unsupported(String),
+    /// The table is encrypted or of a newer format. All that can be known of it is where it keeps its files.
+    #[error("{reason}")]
+    Opaque { reason: String, folders: Box<Folders> },
     #[error("could not {operation} {place}")]
     Storage {
         operation: &'static str,
@@ -27,6 +30,14 @@ pub enum Error {
         #[source]
         cause: Box<dyn std::error::Error + Send + Sync>,
     },
+}
+
+#[derive(Debug)]
+pub struct Folders {
+    pub table_uuid: String,
+    pub location: Place,
+    /// The folders outside its location that it writes to.
+    pub outside: Vec<Place>,
 }
 
 impl Error {
@@ -63,7 +74,7 @@ impl Error {
         match self {
             Error::Storage { cause, .. } => is_passing(cause),
             Error::Catalog { cause, .. } => cause.downcast_ref().is_none_or(is_passing),
-            Error::NoSuchTable(_) | Error::Unsupported(_) | Error::Corrupt { .. } => false,
+            Error::NoSuchTable(_) | Error::Unsupported(_) | Error::Opaque { .. } | Error::Corrupt { .. } => false,
         }
     }
 }

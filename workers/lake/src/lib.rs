@@ -17,7 +17,7 @@ mod properties;
 pub mod storage;
 mod table;
 
-pub use error::{Error, Result};
+pub use error::{Error, Folders, Result};
 pub use net::{REQUEST_KINDS, RequestKind, Traffic};
 pub use place::Place;
 pub use table::{Table, TableName};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use crate::locator::Locator;
 use crate::metadata::{self, Metadata};
 use crate::storage::Storage;
-use crate::{Error, Place, Result, blocking};
+use crate::{Error, Folders, Place, Result, blocking};
 
 /// The properties that move data files, newest name first.
 const DATA_PATH_PROPERTIES: [&str; 3] = ["write.data.path", "write.object-storage.path", "write.folder-storage.path"];
@@ -55,11 +55,21 @@ impl Table {
         let file = storage.true_spelling(file).await?;
         blocking(move || {
             let json = metadata::unpack(&file, contents)?;
-            let metadata = Metadata::parse(&file, &json)?;
+            let (metadata, why_opaque) = match Metadata::parse(&file, &json) {
+                Err(Error::Unsupported(reason)) => match Metadata::of_folders_only(&json) {
+                    Some(metadata) => (metadata, Some(reason)),
+                    None => return Err(Error::Unsupported(reason)),
+                },
+                parsed => (parsed?, None),
+            };
             let locator = Arc::new(Locator::new(&file, &metadata.location)?);
             let location = locator.absolute(&metadata.location)?.real();
             let metadata_file = locator.real(file);
-            Ok(Table { name, metadata, metadata_file, location, storage, pointer, json, locator })
+            let table = Table { name, metadata, metadata_file, location, storage, pointer, json, locator };
+            let Some(reason) = why_opaque else { return Ok(table) };
+            let outside = table.outside_folders();
+            let folders = Folders { table_uuid: table.metadata.table_uuid, location: table.location, outside };
+            Err(Error::Opaque { reason, folders: Box::new(folders) })
         })
         .await
     }

@@ -96,7 +96,12 @@ async fn look_at(job: &Job, filter: &TableFilter, listed: TableReport) -> (Table
         Err(lake::Error::NoSuchTable(_)) => (TableReport { gone: true, ..listed }, None),
         Err(error) => {
             let store = store_in_doubt(&error).filter(|_| !excluded);
-            (TableReport { problem: fit_message(&cause_chain(&error)), excluded, ..listed }, store)
+            let mut report = TableReport { problem: fit_message(&cause_chain(&error)), excluded, ..listed };
+            if let lake::Error::Opaque { folders, .. } = error {
+                report.write_locations = folders.outside.iter().map(wire::plain).collect();
+                (report.uuid, report.location) = (folders.table_uuid, wire::plain(&folders.location));
+            }
+            (report, store)
         }
     }
 }
@@ -107,6 +112,9 @@ fn store_in_doubt(error: &lake::Error) -> Option<String> {
     match error {
         lake::Error::Storage { place, .. } => error.missing_file().is_none().then(|| store_of(place.as_str())),
         lake::Error::Catalog { .. } => Some(String::new()),
-        lake::Error::NoSuchTable(_) | lake::Error::Unsupported(_) | lake::Error::Corrupt { .. } => None,
+        lake::Error::NoSuchTable(_)
+        | lake::Error::Unsupported(_)
+        | lake::Error::Opaque { .. }
+        | lake::Error::Corrupt { .. } => None,
     }
 }

@@ -104,7 +104,7 @@ pub(super) async fn save(database: &impl ConnectionTrait, rows: Vec<schedule::Mo
 /// Makes the schedules of those tables whose settings have changed match them.
 pub(super) async fn align(database: &impl ConnectionTrait, tables: &[KnownTable], now: i64) -> Result<()> {
     let rules = Rules::load(database, tables.iter().map(KnownTable::address).collect()).await?;
-    let was_read = |table: &&KnownTable| !table.state.missing && !table.state.location.is_empty();
+    let was_read = |table: &&KnownTable| !table.state.missing && table.state.has_been_read();
     let mut outcomes: BTreeMap<(String, String), Vec<i64>> = BTreeMap::new();
     let mut wanted = BTreeMap::new();
     for table in tables.iter().filter(was_read).filter(|table| rules.has_catalog(&table.identifier.catalog_name)) {

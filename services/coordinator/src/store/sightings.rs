@@ -25,12 +25,12 @@ pub(super) async fn save(
     // One statement may not write a row twice, so of two reports on a table the later one counts.
     let seen: BTreeMap<i64, _> = seen.into_iter().map(|(table, report)| (table.id(), (table, report))).collect();
     let read: Vec<_> =
-        seen.iter().map(|(id, (_, report))| (*id, *report)).filter(|(_, report)| report.problem.is_empty()).collect();
+        seen.iter().map(|(id, (_, report))| (*id, *report)).filter(|(_, report)| tells_folders(report)).collect();
     let keys = read.iter().map(|(id, report)| (journal::table_key(&report.uuid, &report.location), *id));
     journal::follow_tables(database, keys.collect()).await?;
     // The name now belongs to another table. The one that had it may have been renamed.
     let replaced = seen.values().filter(|(table, report)| {
-        report.problem.is_empty() && !table.state.uuid.is_empty() && table.state.uuid != report.uuid
+        tells_folders(report) && !table.state.uuid.is_empty() && table.state.uuid != report.uuid
     });
     former::retire(database, &replaced.map(|(table, _)| table).collect::<Vec<_>>(), Fate::Vanished).await?;
     save_places(database, &read).await?;
@@ -62,6 +62,11 @@ pub(super) async fn save(
     schedules::wake(database, moved, now).await
 }
 
+/// An encrypted table cannot be read, yet its folders can.
+fn tells_folders(report: &TableReport) -> bool {
+    report.problem.is_empty() || !report.location.is_empty()
+}
+
 fn next_state(old: &state::Model, report: &TableReport, now: i64) -> state::Model {
     let problem = fit_message(&report.problem);
     let mut state =
@@ -72,12 +77,14 @@ fn next_state(old: &state::Model, report: &TableReport, now: i64) -> state::Mode
         // A job does not know the catalog's word for the version.
         let is_same = report.version.is_empty() && state.head == old.head;
         state.version = if is_same { old.version.clone() } else { discovery::version_hash(&report.version) };
+        (state.format_version, state.snapshot_count) = (report.format_version, report.snapshot_count);
+        state.settings = to_json(&report.settings);
+    }
+    if tells_folders(report) {
         state.table_key =
             if report.uuid.is_empty() { String::new() } else { journal::table_key(&report.uuid, &report.location) };
         state.uuid = fit_message(&report.uuid).chars().take(64).collect();
         state.location = fit_message(&report.location);
-        (state.format_version, state.snapshot_count) = (report.format_version, report.snapshot_count);
-        state.settings = to_json(&report.settings);
     }
     if state.table_key != old.table_key && !old.table_key.is_empty() {
         state.former_key.clone_from(&old.table_key);

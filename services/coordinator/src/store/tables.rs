@@ -45,6 +45,13 @@ impl KnownTable {
     }
 }
 
+impl state::Model {
+    /// False too if only its folders could be read.
+    pub(super) fn has_been_read(&self) -> bool {
+        !self.location.is_empty() && (self.format_version > 0 || self.problem.is_empty())
+    }
+}
+
 pub(super) fn full_name(catalog: &str, namespace: &str, table: &str) -> String {
     [catalog, namespace, table].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(".")
 }

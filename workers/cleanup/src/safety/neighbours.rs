@@ -153,6 +153,11 @@ impl<'a> Site<'a> {
                 found.gone_ids.extend(may_be_renamed.then_some(last_seen.table_id));
                 return Ok(());
             }
+            Err(lake::Error::Opaque { folders, .. })
+                if !self.was_here(last_seen) && self.conflict(&folders.location, &folders.outside).is_none() =>
+            {
+                return Ok(());
+            }
             Err(error) => {
                 found.refusal.add_unreadable(&neighbour.label, &last_seen.uuid, error);
                 return Ok(());
@@ -174,7 +179,8 @@ impl<'a> Site<'a> {
             ),
             Some(Conflict::Location) => format!(
                 "this table's location {} overlaps the files of table {name} (UUID {uuid}, at {}); move one of the \
-                 two, or drop the other from its catalog without purging it",
+                 two, or drop the other from its catalog without purging it, which makes orphans of the files that \
+                 only it needs",
                 self.table.location, other.location
             ),
             Some(Conflict::Exclusive(folder)) => format!(

@@ -75,6 +75,8 @@ const FORMATS: [Format; 5] = [
 ];
 const NESSIE_ADVICE: &str = "only Nessie GC can tell which files its other branches need";
 const NESSIE_CATALOG: &str = "nessie.is-nessie-catalog";
+const BIGQUERY_FILE: &str = "v0.metadata.json";
+const BIGQUERY_MARK: &str = "\"bigquery-table-id\"";
 /// Where Spark's `rewrite_table_path` leaves what is yet to be copied to the table's new home.
 const STAGING: &str = "/copy-table-staging-";
 
@@ -166,6 +168,11 @@ pub(super) async fn find(job: &Job, table: &Table) -> Result<(Option<Owner>, Vec
             return Ok((owner, children));
         }
     }
+    if is_bigquerys(table).await? {
+        let reason =
+            format!("its {BIGQUERY_FILE} shows that BigQuery manages this table, and it collects its own garbage");
+        return Ok((Some(Owner { reason, minds_commits: true }), children));
+    }
     let reason = if job.catalog.served_property(NESSIE_CATALOG).is_some_and(|flag| flag.eq_ignore_ascii_case("true")) {
         Some(format!("the catalog is Nessie, and {NESSIE_ADVICE}"))
     } else {
@@ -175,6 +182,17 @@ pub(super) async fn find(job: &Job, table: &Table) -> Result<(Option<Owner>, Vec
         })
     };
     Ok((reason.map(|reason| Owner { reason, minds_commits: false }), children))
+}
+
+/// BigQuery keeps no metadata log, which spares most tables the read.
+async fn is_bigquerys(table: &Table) -> Result<bool> {
+    if !table.metadata.metadata_log.is_empty() {
+        return Ok(false);
+    }
+    match table.storage.read_start(&table.metadata_file.parent().join(BIGQUERY_FILE), 8_192).await {
+        Err(error) if error.missing_file().is_some() => Ok(false),
+        start => Ok(String::from_utf8_lossy(&start?).contains(BIGQUERY_MARK)),
+    }
 }
 
 /// True for a hidden folder that a sweep must look into all the same, since it shows another table.

@@ -127,7 +127,9 @@ async fn as_rival(
         Err(error) => return Err(error.into()),
     };
     let log: Vec<Place> = version.logged_metadata_files().collect();
-    let descends_from_head = log.contains(&table.metadata_file);
+    // Some writers keep no log, so only its time can show that a version follows the head.
+    let is_newer = log.is_empty() && version.metadata.last_updated_ms > table.metadata.last_updated_ms;
+    let descends_from_head = is_newer || log.contains(&table.metadata_file);
     let was_built_on = log.last().is_some_and(|parent| !lineage.contains(parent));
     Ok((descends_from_head || was_built_on).then_some(Rival { table: version, descends_from_head }))
 }

@@ -31,11 +31,15 @@ const INPUT_FIELDS: [&str; 13] = [
     "TargetTable",
 ];
 
+/// A Java writer that has this property takes a lock elsewhere, and sends no `VersionId`.
+const LOCK_MANAGER: &str = "lock-impl";
+
 pub(super) struct Glue {
     name: String,
     url: String,
     catalog_id: Option<String>,
     skips_archive: bool,
+    has_lock_manager: bool,
     sender: Sender,
 }
 
@@ -50,6 +54,7 @@ impl Glue {
             url: endpoint("glue.endpoint", &address.unwrap_or_else(|| signer.public_endpoint()))? + "/",
             catalog_id: properties.first(&["glue.id"]).map(str::to_owned),
             skips_archive: properties.parsed("glue.skip-archive")?.unwrap_or(true),
+            has_lock_manager: properties.first(&[LOCK_MANAGER]).is_some(),
             sender: Sender::new(signer, Arc::default(), properties)?,
         })
     }
@@ -130,6 +135,17 @@ impl Pointers for Glue {
 
     async fn pointer(&self, name: &TableName) -> Result<Option<String>> {
         Ok(self.table(name).await?.as_ref().and_then(pointer_of).map(str::to_owned))
+    }
+
+    fn check_can_swap(&self, table: &Table) -> Result<()> {
+        if !self.has_lock_manager && table.metadata.properties.first(&[LOCK_MANAGER]).is_none() {
+            return Ok(());
+        }
+        Err(Error::Unsupported(format!(
+            "{LOCK_MANAGER} is set on the {}, and a writer that uses a lock manager sends Glue no VersionId, so it could \
+             overwrite this commit; take the property from every writer, and then from there",
+            if self.has_lock_manager { "catalog" } else { "table" }
+        )))
     }
 
     async fn swap(&self, base: &Table, next: &str) -> Result<Commit> {

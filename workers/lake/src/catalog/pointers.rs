@@ -21,6 +21,11 @@ pub(super) trait Pointers: Send + Sync + 'static {
     /// `None` unless an Iceberg table has exactly this name.
     async fn pointer(&self, name: &TableName) -> Result<Option<String>>;
 
+    /// Refuses a table whose other writers could overwrite a swap.
+    fn check_can_swap(&self, _table: &Table) -> Result<()> {
+        Ok(())
+    }
+
     /// Points the table at `next` if it still points at `base`. An error means that it did not.
     async fn swap(&self, base: &Table, next: &str) -> Result<Commit>;
 }
@@ -54,6 +59,10 @@ impl<P: Pointers> Catalog for PointerCatalog<P> {
 
     async fn is_head(&self, table: &Table) -> Result<bool> {
         Ok(self.pointers.pointer(&table.name).await?.is_some_and(|pointer| pointer == table.pointer))
+    }
+
+    async fn check_can_commit(&self, table: &Table) -> Result<()> {
+        self.pointers.check_can_swap(table)
     }
 
     async fn commit(&self, base: &Table, change: &Change, now_ms: i64) -> Result<Commit> {

@@ -154,6 +154,20 @@ impl Metadata {
         Ok(metadata)
     }
 
+    /// For a table that [`Self::parse`] refuses: just enough to tell where it keeps its files.
+    pub(crate) fn of_folders_only(json: &[u8]) -> Option<Self> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "kebab-case")]
+        struct Fields {
+            table_uuid: String,
+            location: String,
+            #[serde(default, deserialize_with = "text_map")]
+            properties: Properties,
+        }
+        let Fields { table_uuid, location, properties } = serde_json::from_slice(json).ok()?;
+        Some(Metadata { table_uuid: table_uuid.to_ascii_lowercase(), location, properties, ..Metadata::default() })
+    }
+
     /// From the current snapshot back to the first parent that is gone. The bound ends a cycle in corrupt metadata.
     pub fn main_ancestry(&self) -> Vec<&Snapshot> {
         let by_id: HashMap<i64, &Snapshot> =
