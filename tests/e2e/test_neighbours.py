@@ -51,7 +51,7 @@ def refusal(cli, host, *flags):
         return cli.run(SWEEP, "lake.db.t", *flags, status=1)["failMessage"]
 
 
-def assert_is_swept(cli, table, settings={}):
+def assert_is_swept(cli, table, settings=EXPIRE_ALL):
     before, orphan = read_snapshots(table), plant_orphan(table)
     cli.run(SWEEP, "lake.db.t", settings=settings)
     assert not orphan.exists() and read_snapshots(table) == before

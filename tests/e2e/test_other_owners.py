@@ -38,7 +38,7 @@ def skips(cli, folder, actions):
     return reason
 
 
-def assert_is_cleaned(cli, table, settings={}):
+def assert_is_cleaned(cli, table, settings=EXPIRE_ALL):
     current, orphan = read_snapshots(table)[table.current_snapshot().snapshot_id], plant_orphan(table)
     cli.run(EXPIRE, "lake.db.t", settings=EXPIRE_ALL | settings)
     summary = cli.run(SWEEP, "lake.db.t", settings=settings)["summary"]
