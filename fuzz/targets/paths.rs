@@ -2,7 +2,7 @@
 #![no_main]
 
 #[allow(dead_code)]
-#[path = "../../services/runtime/src/text.rs"]
+#[path = "../../runtime/src/text.rs"]
 mod text;
 
 use icesweep_fuzz::{check_inventory, lines};

@@ -13,7 +13,7 @@ from harness.product import environment, serve
 from harness.tables import read_snapshots
 from harness.tokens import LINES, TOKENS
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 PAGE = (ROOT / "docs/api.md").read_text()
 
 

@@ -19,7 +19,7 @@ from harness.tls import Authority
 from harness.waiting import wait_for
 from harness.web import fetch
 
-DEPLOY = Path(__file__).parents[2] / "deploy"
+DEPLOY = Path(__file__).parents[3] / "deploy"
 
 
 def render(values):

@@ -150,7 +150,7 @@ def test_a_catalogs_properties_outrank_the_environment(minio, s3_lake, bucket, c
 
 
 def test_the_documented_policy_is_enough(minio, s3_lake, bucket, cli):
-    page = (Path(__file__).parents[2] / "docs/catalogs.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/catalogs.md").read_text()
     policy = re.search(r"```json\n(.*?s3:ListBucket.*?)```", page, re.DOTALL)[1].replace(":::lake", f":::{bucket.name}")
     table, credentials = s3_lake.create(), temporary_credentials(minio, Policy=policy)
     names = {"access-key-id": "AccessKeyId", "secret-access-key": "SecretAccessKey", "session-token": "SessionToken"}

@@ -13,7 +13,7 @@ def test_every_case_runs_at_a_tiny_scale(tmp_path):
     def run(cases):
         flags = ["--scale=0.0001", "--no-peers", "--without=large", f"--cache={tmp_path / cases[0]}"]
         command = [sys.executable, "-m", "bench", *cases, *flags]
-        done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+        done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         sections = done.stdout.split("\n### ")[1:]
         assert [section.split()[0] for section in sections] == cases

@@ -17,7 +17,7 @@ from harness.tables import EXPIRE_ALL, gate_on
 from harness.waiting import wait_for
 from harness.web import fetch, metrics
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 SWEEP, EXPIRE = "clean-orphan-files", "expire-snapshots"
 TRACE, CALLERS_SPAN = "0123456789abcdef" * 2, "00000000000000c1"
 CALLER = {"TRACEPARENT": f"00-{TRACE}-{CALLERS_SPAN}-01"}
