@@ -1,4 +1,6 @@
 //! The `icesweep.v1` gRPC API: messages with their proto3 JSON form, clients and servers.
+//!
+//! This is the one icesweep crate that is meant as a library: use it to call a coordinator from Rust.
 
 pub mod time;
 

@@ -8,6 +8,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Response, Status};
 
+pub use crate::credentials::BadConnection;
 use crate::credentials::{Credentials, Headers};
 use crate::jitter;
 use crate::text::redact_uri;
@@ -16,11 +17,6 @@ const DEFAULT_PORT: u16 = 7460;
 const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
 const FIRST_WAIT: Duration = Duration::from_millis(50);
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
-
-/// An address, a token or a certificate that cannot be used.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct BadConnection(pub(crate) String);
 
 pub type Connection = InterceptedService<Channel, Headers>;
 

@@ -9,8 +9,13 @@ use tonic::service::Interceptor;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 use tonic::{Request, Status};
 
-use crate::client::BadConnection;
+pub use crate::crypto::crypto;
 use crate::trace::TRACEPARENT;
+
+/// An address, a token or a certificate that cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadConnection(pub(crate) String);
 
 const TOKEN_FILE_FRESHNESS: Duration = Duration::from_secs(1);
 
@@ -62,11 +67,6 @@ impl Credentials {
         value.set_sensitive(true);
         Ok(Some(value))
     }
-}
-
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds with only a C compiler")]
-pub fn crypto() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
 }
 
 /// Without a byte order mark.

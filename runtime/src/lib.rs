@@ -1,7 +1,10 @@
 //! What every icesweep binary needs: logs, traces, metrics, shutdown, probes, and a client that fails over.
+//!
+//! This crate is part of those programs, and is not meant as a library.
 
 pub mod client;
 pub mod credentials;
+mod crypto;
 pub mod logs;
 pub mod metrics;
 pub mod probes;

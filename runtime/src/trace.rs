@@ -154,7 +154,7 @@ pub(crate) fn start_export(binary: &'static str) {
 
 fn exporter() -> Result<SpanExporter, ExporterBuildError> {
     // It fails only if a provider is there already.
-    let _ = crate::credentials::crypto().install_default();
+    let _ = crate::crypto::crypto().install_default();
     match otlp_variable("PROTOCOL").as_deref() {
         Some("grpc") if otlp_variable("ENDPOINT").is_some_and(|url| url.starts_with("https:")) => {
             SpanExporter::builder().with_tonic().with_tls_config(ClientTlsConfig::new().with_native_roots()).build()

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::names::{self, Setting};
-use crate::{Patterns, Properties, TableFilter, TimePattern, Zone, digest, quote, value};
+use crate::{Patterns, Properties, TableFilter, TimePattern, Zone, digest, quote, value, zone};
 
 /// Amoro's prefix for a catalog property that gives tables a default.
 const TABLE_DEFAULT_PREFIX: &str = "table.";
@@ -122,7 +122,7 @@ impl Settings {
     }
 
     pub fn zone(&self, setting: &Setting) -> Result<Zone, SettingError> {
-        self.get(setting, value::zone)
+        self.get(setting, zone::parse)
     }
 
     pub fn time_pattern(&self, setting: &Setting) -> Result<TimePattern, SettingError> {

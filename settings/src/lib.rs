@@ -1,16 +1,22 @@
 //! The actions of icesweep and the settings that govern them.
 //!
 //! The coordinator refuses bad settings with this crate and workers act on them with it, so the two cannot disagree.
+//! It is part of those programs, and is not meant as a library.
 
 mod action;
 mod check;
 pub mod duration;
+mod kinds;
 mod layers;
 pub mod names;
 mod patterns;
+#[cfg(test)]
+mod reference;
 mod rules;
+mod setting;
 mod time_pattern;
 mod timetable;
+pub mod totals;
 mod value;
 pub mod zone;
 
@@ -18,6 +24,7 @@ use std::collections::BTreeMap;
 
 pub use action::{Action, UnknownAction};
 pub use check::{check_catalog_properties, check_name, check_overrides, check_policy};
+pub use kinds::{CatalogKind, StoreKind};
 pub use layers::{Effective, SettingError, Settings};
 pub use patterns::{Patterns, TableFilter};
 pub use time_pattern::TimePattern;

@@ -1,112 +1,87 @@
-//! Every setting, with its default. `docs/settings.md` describes them.
+//! Every setting. Those of one action are declared in its row, in `action/table.rs`.
 
-use crate::duration::{MILLISECOND, MINUTE};
+use crate::action::table::ROWS;
+pub use crate::action::table::own_settings::*;
+pub use crate::setting::Setting;
+use crate::setting::settings;
 use crate::value::Kind;
 
-#[derive(Debug)]
-pub struct Setting {
-    pub name: &'static str,
-    /// Empty where the setting has no default of its own.
-    pub default: &'static str,
-    pub(crate) kind: Kind,
-}
-
-impl Setting {
-    /// Whoever writes a table can set its properties, so those can neither loosen a guard nor spend what is shared.
-    pub fn is_operator_only(&self) -> bool {
-        ["safety.", "storage.", "inventory.", "discovery.", "dispatch."]
-            .iter()
-            .any(|family| self.name.starts_with(family))
-    }
-
-    /// True if its value sends a worker to a place of the caller's choosing.
-    pub fn names_a_place(&self) -> bool {
-        [&OUTSIDE_LOCATIONS, &EXCLUSIVE_LOCATIONS, &INVENTORY].iter().any(|setting| setting.name == self.name)
-    }
-
-    /// True if it means nothing for a namespace or a table.
-    pub fn is_catalog_wide(&self) -> bool {
-        ["discovery.", "dispatch."].iter().any(|family| self.name.starts_with(family))
-    }
-}
-
-macro_rules! settings {
-    ($($constant:ident = $name:literal, $default:literal, $kind:expr;)*) => {
-        $(pub static $constant: Setting = Setting { name: $name, default: $default, kind: $kind };)*
-        pub static ALL: &[&Setting] = &[$(&$constant),*];
+macro_rules! shared_settings {
+    ($($(#[doc = $about:literal])+ $constant:ident = $name:literal, $default:literal, $kind:expr;)*) => {
+        settings! { $($(#[doc = $about])+ $constant = $name, $default, $kind;)* }
+        pub(crate) const SHARED: &[&Setting] = &[$(&$constant),*];
     };
 }
 
-settings! {
+shared_settings! {
+    /// `false` at any level makes every action but `auto-create-tags` skip the table, even one that is asked for.
     GC_ENABLED = "gc.enabled", "true", Kind::Flag;
-
-    ORPHANS_ENABLED = "clean-orphan-file.enabled", "false", Kind::Flag;
-    ORPHANS_INTERVAL = "clean-orphan-files.interval", "1d", Kind::Interval;
-    ORPHANS_CRON = "clean-orphan-files.cron", "", Kind::Cron;
-    ORPHANS_WINDOW = "clean-orphan-files.window", "", Kind::Window;
-    ORPHAN_AGE = "clean-orphan-file.min-existing-time-minutes", "3d", Kind::Span(Some(MINUTE));
-
-    EXPIRY_ENABLED = "table-expire.enabled", "false", Kind::Flag;
-    EXPIRY_INTERVAL = "expire-snapshots.interval", "1h", Kind::Interval;
-    EXPIRY_CRON = "expire-snapshots.cron", "", Kind::Cron;
-    EXPIRY_WINDOW = "expire-snapshots.window", "", Kind::Window;
-    KEEP_DURATION = "snapshot.keep.duration", "", Kind::Span(Some(MINUTE));
-    KEEP_COUNT = "snapshot.keep.min-count", "", Kind::Count;
-    MAX_SNAPSHOT_AGE = "history.expire.max-snapshot-age-ms", "5d", Kind::Span(Some(MILLISECOND));
-    MIN_SNAPSHOTS = "history.expire.min-snapshots-to-keep", "1", Kind::Count;
-    MAX_REF_AGE = "history.expire.max-ref-age-ms", "", Kind::Span(Some(MILLISECOND));
-    FLINK_RETENTION = "snapshot.keep.flink.checkpoint-retention", "7d", Kind::Span(Some(MILLISECOND));
-    CLEAN_METADATA = "clean-expired-metadata", "false", Kind::Flag;
-
-    DANGLING_ENABLED = "clean-dangling-delete-files.enabled", "false", Kind::Flag;
-    DANGLING_INTERVAL = "clean-dangling-delete-files.interval", "1d", Kind::Interval;
-    DANGLING_CRON = "clean-dangling-delete-files.cron", "", Kind::Cron;
-    DANGLING_WINDOW = "clean-dangling-delete-files.window", "", Kind::Window;
-
-    DATA_ENABLED = "data-expire.enabled", "false", Kind::Flag;
-    DATA_INTERVAL = "expire-data.interval", "1d", Kind::Interval;
-    DATA_CRON = "expire-data.cron", "", Kind::Cron;
-    DATA_WINDOW = "expire-data.window", "", Kind::Window;
-    DATA_FIELD = "data-expire.field", "", Kind::Text;
-    DATA_RETENTION = "data-expire.retention-time", "", Kind::Retention;
-    DATA_LEVEL = "data-expire.level", "partition", Kind::Choice(&["partition", "file"]);
-    DATA_BASE = "data-expire.base-on-rule", "LAST_COMMIT_TIME", Kind::Choice(&["LAST_COMMIT_TIME", "CURRENT_TIME"]);
-    DATA_PATTERN = "data-expire.datetime-string-pattern", "yyyy-MM-dd", Kind::TimePattern;
-    DATA_NUMBER_FORMAT = "data-expire.datetime-number-format", "TIMESTAMP_MS", Kind::Choice(&["TIMESTAMP_MS", "TIMESTAMP_S"]);
-    DATA_ZONE = "data-expire.time-zone", "UTC", Kind::Zone;
-
-    TAGS_ENABLED = "tag.auto-create.enabled", "false", Kind::Flag;
-    TAGS_INTERVAL = "auto-create-tags.interval", "1m", Kind::Interval;
-    TAGS_CRON = "auto-create-tags.cron", "", Kind::Cron;
-    TAGS_WINDOW = "auto-create-tags.window", "", Kind::Window;
-    TAG_PERIOD = "tag.auto-create.trigger.period", "daily", Kind::Choice(&["hourly", "daily", "monthly"]);
-    TAG_OFFSET = "tag.auto-create.trigger.offset.minutes", "0", Kind::SignedSpan(MINUTE);
-    TAG_MAX_DELAY = "tag.auto-create.trigger.max-delay.minutes", "60", Kind::SignedSpan(MINUTE);
-    TAG_FORMAT = "tag.auto-create.tag-format", "", Kind::TimePattern;
-    TAG_MAX_AGE = "tag.auto-create.max-age-ms", "-1", Kind::SignedSpan(MILLISECOND);
-    TAG_ZONE = "tag.auto-create.time-zone", "UTC", Kind::Zone;
-
+    /// The IANA time zone of cron expressions and windows.
     SCHEDULE_ZONE = "schedule.time-zone", "UTC", Kind::Zone;
+    /// Files move to the [trash](safety.md#the-trash) for this long instead of being deleted. `0` means no trash.
     TRASH_RETENTION = "trash.retention", "0", Kind::Span(None);
 
+    /// A shorter orphan age is raised to this, and the summary says so.
     ORPHAN_AGE_FLOOR = "safety.min-orphan-age", "24h", Kind::Span(None);
+    /// The UUIDs, separated by commas, of tables that were dropped without a purge. Their files count as orphans. A
+    /// table that discovery saw dropped needs no entry.
     DEAD_TABLES = "safety.dead-table-uuids", "", Kind::Uuids;
+    /// Folders outside the table, separated by commas, in which an expiry may delete.
     OUTSIDE_LOCATIONS = "safety.allowed-outside-locations", "", Kind::List;
+    /// Write folders outside the table, separated by commas, that hold no other table's files and so may be swept.
+    /// Each must be exactly a table's `write.data.path` or `write.metadata.path`.
     EXCLUSIVE_LOCATIONS = "safety.exclusive-locations", "", Kind::List;
+    /// Sweep all of the table's location, not only its data and metadata folders. This is for a migrated table, and
+    /// nothing else may keep files there.
     WHOLE_LOCATION = "safety.sweep-whole-location", "false", Kind::Flag;
+    /// [Owners](safety.md#other-owners), separated by commas, whose signs are only left over from a migration.
     FORMER_OWNERS = "safety.former-owners", "", Kind::Choices(&["delta", "hudi", "nessie", "paimon", "xtable"]);
+    /// Expire snapshots and empty the trash although the table is [damaged](safety.md#damage).
     EXPIRE_DAMAGED = "safety.expire-when-damaged", "false", Kind::Flag;
+    /// Refuse a snapshot that holds fewer files than its summary records.
     CHECK_TOTALS = "safety.check-snapshot-totals", "true", Kind::Flag;
+    /// A scheduled sweep stops if it would take more than this share of the files or bytes that it listed. `100` turns
+    /// the brake off.
     BRAKE_PERCENT = "safety.brake.max-percent", "50", Kind::Percent;
+    /// The brake ignores a sweep of fewer files than this.
     BRAKE_FILES = "safety.brake.min-files", "1000", Kind::Count;
 
+    /// Limits the requests to object stores. One worker's jobs on the catalog share the limit.
     REQUEST_RATE = "storage.max-requests-per-second", "", Kind::Count;
+    /// Limits the files deleted, on disk too. One worker's jobs on the catalog share the limit.
     DELETE_RATE = "storage.max-deletes-per-second", "", Kind::Count;
+    /// An S3 Inventory `manifest.json`, or the folder of dated reports. A sweep reads it instead of listing.
     INVENTORY = "inventory.location", "", Kind::Text;
+    /// The tables to look after, as patterns over `namespace.table` that are separated by commas. A pattern may use
+    /// `*`, `?`, `[a-z]` and `{a,b}`, and letter case does not matter.
     INCLUDE = "discovery.include", "", Kind::Patterns;
+    /// The tables to leave out, as the same kind of patterns. An exclusion wins. Such a table is never listed or
+    /// cleaned, but its metadata is read, so that its neighbours spare its folders.
     EXCLUDE = "discovery.exclude", "", Kind::Patterns;
+    /// The most processes that [run at once](policies.md#dispatch) on the catalog, across the cluster.
     MAX_JOBS = "dispatch.max-concurrent-jobs", "", Kind::Count;
 }
+
+const COUNT: usize = {
+    let (mut count, mut row) = (SHARED.len(), 0);
+    while row < ROWS.len() {
+        count += ROWS[row].settings.len();
+        row += 1;
+    }
+    count
+};
+
+/// `gc.enabled`, then each action's settings, then the other shared ones.
+pub static ALL: &[&Setting] = &{
+    let (mut all, mut unfilled) = ([SHARED[0]; COUNT], 1);
+    let mut row = 0;
+    while row <= ROWS.len() {
+        let part = if row < ROWS.len() { ROWS[row].settings } else { SHARED.split_at(1).1 };
+        all.split_at_mut(unfilled).1.split_at_mut(part.len()).0.copy_from_slice(part);
+        (unfilled, row) = (unfilled + part.len(), row + 1);
+    }
+    all
+};
 
 /// Where Amoro's defaults differ from ours.
 pub static AMORO_DEFAULTS: [(&Setting, &str); 5] = [

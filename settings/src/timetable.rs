@@ -6,8 +6,7 @@ use chrono::{DateTime, Datelike, NaiveTime, TimeDelta, Timelike, Weekday};
 use croner::Cron;
 
 use crate::duration::{DAY, millis};
-use crate::zone::{moments, wall_clock};
-use crate::{Zone, value};
+use crate::zone::{self, Zone, moments, wall_clock};
 
 const MINUTES_A_DAY: i64 = 1_440;
 
@@ -40,7 +39,7 @@ impl Timetable {
         if self.window.is_empty() {
             return at_ms;
         }
-        let opening = || Window::parse(&self.window).ok()?.around_or_after(value::zone(&self.zone).ok()?, at_ms);
+        let opening = || Window::parse(&self.window).ok()?.around_or_after(zone::parse(&self.zone).ok()?, at_ms);
         match opening() {
             Some((start, _)) if start <= at_ms => at_ms,
             Some((start, end)) => start + (spread % millis(self.interval).min((end - start) / 2).max(1) as u64) as i64,
@@ -55,7 +54,7 @@ impl Timetable {
                 .checked_add(interval - (after_ms - (spread % interval as u64) as i64).rem_euclid(interval));
         }
         let after =
-            DateTime::from_timestamp(after_ms.div_euclid(1_000), 0)?.with_timezone(&value::zone(&self.zone).ok()?);
+            DateTime::from_timestamp(after_ms.div_euclid(1_000), 0)?.with_timezone(&zone::parse(&self.zone).ok()?);
         Some(cron(&self.cron).ok()?.find_next_occurrence(&after, false).ok()?.timestamp_millis())
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::duration::{self, DAY, MILLISECOND, SECOND};
 use crate::timetable::{self, Window};
-use crate::{Patterns, TimePattern, Zone};
+use crate::{Patterns, TimePattern, zone};
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Kind {
@@ -42,7 +42,7 @@ impl Kind {
             Kind::Span(_) | Kind::Interval | Kind::Retention => self.span(text).map(drop),
             Kind::SignedSpan(_) => self.signed_millis(text).map(drop),
             Kind::Choice(_) => self.choice(text).map(drop),
-            Kind::Zone => zone(text).map(drop),
+            Kind::Zone => zone::parse(text).map(drop),
             Kind::Cron => timetable::cron(text).map(drop),
             Kind::Window => Window::parse(text).map(drop),
             Kind::TimePattern => TimePattern::parse(text).map(drop),
@@ -101,10 +101,6 @@ pub(crate) fn count(text: &str) -> Result<u64, String> {
 pub(crate) fn percent(text: &str) -> Result<u64, String> {
     let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
     number.filter(|share| *share <= 100).ok_or_else(|| "expected a whole percentage from 0 to 100".to_owned())
-}
-
-pub(crate) fn zone(text: &str) -> Result<Zone, String> {
-    Zone::from_str_insensitive(text.trim()).map_err(|_| "expected a time zone such as UTC or Europe/Berlin".to_owned())
 }
 
 fn uuid(text: &str) -> Result<String, String> {

@@ -4,6 +4,10 @@ use chrono::{DateTime, NaiveDateTime, Offset, TimeDelta, TimeZone};
 
 pub use chrono_tz::Tz as Zone;
 
+pub(crate) fn parse(text: &str) -> Result<Zone, String> {
+    Zone::from_str_insensitive(text.trim()).map_err(|_| "expected a time zone such as UTC or Europe/Berlin".to_owned())
+}
+
 pub fn wall_clock(zone: Zone, epoch_ms: i64) -> Option<NaiveDateTime> {
     let moment = DateTime::from_timestamp_millis(epoch_ms)?.naive_utc();
     moment.checked_add_offset(zone.offset_from_utc_datetime(&moment).fix())

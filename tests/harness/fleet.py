@@ -64,7 +64,7 @@ def add_folder_catalog(
 
 
 class Clock:
-    """A catalog named `clock` whose one table is swept every second: with an orphan age of 0 it is never at rest."""
+    """A catalog named `clock` whose one table is swept every second: with an orphan age of 0 it is never idle."""
 
     def __init__(self, lake: Lake, cli: Cli) -> None:
         self.cli = cli

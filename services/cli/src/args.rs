@@ -8,6 +8,7 @@ use clap::{Args, Parser, Subcommand};
 use icesweep_runtime::credentials::Credentials;
 use icesweep_runtime::duration_flag;
 use icesweep_runtime::logs::LogOptions;
+use icesweep_settings::Action;
 
 use crate::output::Format;
 
@@ -98,10 +99,13 @@ pub struct Serve {
     pub coordinator: icesweep_coordinator::Options,
 }
 
+fn action_help() -> String {
+    format!("{}; or all, for those that a table has settings for", Action::CLEANUPS.map(Action::name).join(", "))
+}
+
 #[derive(Args)]
 pub struct Run {
-    /// clean-orphan-files, expire-snapshots, clean-dangling-delete-files, expire-data or auto-create-tags; or all, for
-    /// those that a table has settings for.
+    #[arg(help = action_help())]
     pub action: String,
     /// catalog.namespace.table, the path or URL of a filesystem table, catalog.namespace, or a pattern: 'lake.*.orders'.
     pub table: String,

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use icesweep_runtime::text::read_file;
+use icesweep_settings::CatalogKind::{Hive, Rest, Sql};
 use icesweep_settings::{Properties, quote};
 use yaml_rust2::parser::{Event, Parser};
 use yaml_rust2::scanner::ScanError;
@@ -54,9 +55,9 @@ fn translated(mut properties: Properties) -> Properties {
         properties.insert("credential".to_owned(), format!("{id}:{secret}"));
     }
     let uri = properties.get("uri").map_or("", String::as_str);
-    let by_uri = [("http", "rest"), ("thrift", "hive"), ("sqlite", "sql"), ("postgresql", "sql"), ("mysql", "sql")];
+    let by_uri = [("http", Rest), ("thrift", Hive), ("sqlite", Sql), ("postgresql", Sql), ("mysql", Sql)];
     if let Some((_, kind)) = by_uri.into_iter().find(|(start, _)| uri.starts_with(start)) {
-        properties.entry("type".to_owned()).or_insert(kind.to_owned());
+        properties.entry("type".to_owned()).or_insert(kind.name().to_owned());
     }
     properties
 }

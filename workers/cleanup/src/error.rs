@@ -52,10 +52,10 @@ pub enum Error {
 
 impl Error {
     /// True if another attempt may succeed with nobody mending anything.
-    pub fn may_pass(&self) -> bool {
+    pub fn is_retryable(&self) -> bool {
         match self {
             Error::Lake(cause) | Error::NeighbourUnreadable { cause, .. } | Error::FilesFailed { first: cause, .. } => {
-                cause.may_pass()
+                cause.is_retryable()
             }
             Error::Journal(_)
             | Error::DiscoveryIncomplete { .. }
@@ -65,6 +65,11 @@ impl Error {
             | Error::CommitUnknown(_) => true,
             Error::Setting(_) | Error::Refused(_) | Error::LiveFileMissing(_) | Error::Damage(_) => false,
         }
+    }
+
+    #[deprecated(note = "renamed to `is_retryable`")]
+    pub fn may_pass(&self) -> bool {
+        self.is_retryable()
     }
 
     /// The file that is missing or corrupt, if that is what went wrong.

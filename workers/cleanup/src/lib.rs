@@ -1,35 +1,27 @@
-//! The cleanup actions. Each is a plan, which only reads, and then an apply; a dry run is the first half.
+//! The actions that maintain a table. This crate is part of the worker, and is not meant as a library.
 //!
-//! No reachable file is deleted, whatever crashes, pauses, repeats or races: only [`delete`] removes files, and only
+//! Every action first makes a plan, which only reads, and then applies it. A dry run is the first half.
+//!
+//! No reachable file is deleted, whatever crashes, pauses, repeats or races. One function removes files, and only
 //! those that are on record in the [`Journal`] and that the catalog's current head does not reach.
+//!
+//! Each module uses only those before it: `journal`, `error`, `job`, `reachability`, `safety`, `execute`, `actions`,
+//! `inspect`.
 
-mod commit;
-mod delete;
-mod drops;
+mod actions;
 mod error;
-mod expiry;
-pub mod explain;
-mod files;
-mod flink;
+mod execute;
+mod inspect;
 mod job;
 pub mod journal;
-mod live;
-mod orphans;
-mod path_set;
-mod plan;
-mod reach;
-mod report;
-mod restore;
-mod retention;
+mod reachability;
 mod safety;
-mod scope;
-mod sweep;
-mod tags;
-mod trash;
-mod unused;
-pub mod verify;
 
 pub use error::{Error, Result};
+pub use inspect::{explain, verify};
 pub use job::{Job, Mode};
 pub use journal::Journal;
-pub use report::{Report, Rest, Stage};
+pub use journal::report::{Idle, Phase, Report, Stage};
+
+#[deprecated(note = "renamed to `Idle`")]
+pub type Rest = Idle;

@@ -65,16 +65,21 @@ impl Error {
     }
 
     /// True if the same call may succeed later with nobody mending anything.
-    pub fn may_pass(&self) -> bool {
+    pub fn is_retryable(&self) -> bool {
         use io::ErrorKind::{FileTooLarge, IsADirectory, NotADirectory, NotFound, PermissionDenied, Unsupported};
-        let is_passing = |cause: &io::Error| {
+        let is_transient = |cause: &io::Error| {
             ![NotFound, PermissionDenied, NotADirectory, IsADirectory, FileTooLarge, Unsupported]
                 .contains(&cause.kind())
         };
         match self {
-            Error::Storage { cause, .. } => is_passing(cause),
-            Error::Catalog { cause, .. } => cause.downcast_ref().is_none_or(is_passing),
+            Error::Storage { cause, .. } => is_transient(cause),
+            Error::Catalog { cause, .. } => cause.downcast_ref().is_none_or(is_transient),
             Error::NoSuchTable(_) | Error::Unsupported(_) | Error::Opaque { .. } | Error::Corrupt { .. } => false,
         }
+    }
+
+    #[deprecated(note = "renamed to `is_retryable`")]
+    pub fn may_pass(&self) -> bool {
+        self.is_retryable()
     }
 }

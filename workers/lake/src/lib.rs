@@ -1,6 +1,8 @@
 //! Iceberg tables as a cleanup needs them: catalogs, storage, paths, metadata, manifests and commits.
 //!
-//! This crate knows no action. It does not read through the `iceberg` crate, which drops a v1 table's refs, loses
+//! This crate is part of the worker, and is not meant as a library. It knows no action.
+//!
+//! It does not read through the `iceberg` crate, which drops a v1 table's refs, loses
 //! unknown fields and accepts a manifest that is cut short; `tests/lake/` pins those faults.
 
 pub mod catalog;

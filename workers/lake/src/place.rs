@@ -7,6 +7,8 @@ use std::hash::{Hash, Hasher};
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
+use icesweep_settings::StoreKind;
+
 /// An absolute path. Places are compared by the one spelling that all known spellings share: `/a/b` or `s3://b/a/b`.
 ///
 /// In an object store `a//b` may be a key of its own, so such a place also remembers how it was written.
@@ -54,29 +56,30 @@ impl Spelling {
             Some(rest) => rest.split_at(rest.find('/').unwrap_or(rest.len())),
             None => ("", rest),
         };
+        let store = StoreKind::of_scheme(scheme);
         let root = match (scheme.to_ascii_lowercase().as_str(), host.to_ascii_lowercase().as_str()) {
             ("" | "file", host) if host == "." || !(path.starts_with('/') || path.is_empty()) || text.is_empty() => {
                 return Spelling::Relative(tidy(String::new(), path).trim_start_matches('/').to_owned());
             }
             // `local` is ClickHouse's name for a disk.
             ("" | "file", "" | "localhost") | ("local", "") => String::new(),
-            ("s3a" | "s3n", host) => format!("s3://{host}"),
-            ("gcs", host) => format!("gs://{host}"),
-            ("abfs" | "abfss" | "wasb" | "wasbs" | "az", host) => {
-                // Twice, since the matches in `.blob.blob.` overlap, and a plain spelling must parse as itself.
-                format!("abfss://{}", host.replace(".blob.", ".dfs.").replace(".blob.", ".dfs."))
+            // Twice, since the matches in `.blob.blob.` overlap, and a plain spelling must parse as itself.
+            (_, host) if store == Some(StoreKind::Azure) => {
+                format!(
+                    "{}://{}",
+                    StoreKind::Azure.scheme(),
+                    host.replace(".blob.", ".dfs.").replace(".blob.", ".dfs.")
+                )
             }
-            (scheme, host) => format!("{scheme}://{host}"),
+            (scheme, host) => format!("{}://{host}", store.map_or(scheme, |store| store.scheme())),
         };
         let (root_length, path) = (root.len(), path.trim_end_matches('/'));
         let plain = tidy(root, path);
-        let is_odd = plain[root_length..] != *path && OBJECT_SCHEMES.iter().any(|scheme| plain.starts_with(scheme));
+        let is_odd = plain[root_length..] != *path && store.is_some();
         let odd = is_odd.then(|| format!("{}{path}", &plain[..root_length]).into());
         Spelling::Absolute(Place { plain: if plain.is_empty() { "/".to_owned() } else { plain }, odd })
     }
 }
-
-const OBJECT_SCHEMES: [&str; 3] = ["s3://", "gs://", "abfss://"];
 
 /// A place in an object store.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -84,6 +87,12 @@ pub(crate) struct Object<'a> {
     pub scheme: &'a str,
     pub bucket: &'a str,
     pub key: &'a str,
+}
+
+impl Object<'_> {
+    pub(crate) fn store(&self) -> Option<StoreKind> {
+        StoreKind::of_scheme(self.scheme)
+    }
 }
 
 fn split_scheme(text: &str) -> Option<(&str, &str)> {

@@ -1,4 +1,4 @@
-//! Writes small, real Iceberg tables for the demo and the tests, and reads them back.
+//! Writes small, real Iceberg tables for the demo and the tests, and reads them back. It is not meant as a library.
 //!
 //! It shares no code with the cleaner: manifests are written, and rows are read, by the `iceberg` crate.
 

@@ -59,8 +59,8 @@ impl Attempt {
         }
     }
 
-    /// The pulse, and the progress count to pass to [`Self::pulse_answered`].
-    pub(crate) fn pulse(&self) -> (JobPulse, u64) {
+    /// What a heartbeat says about this job, and the progress count to pass to [`Self::heartbeat_answered`].
+    pub(crate) fn heartbeat(&self) -> (JobPulse, u64) {
         let stage = self.report.stage();
         let name = if stage.name.is_empty() { "starting" } else { stage.name };
         let progress = Progress { stage: name.to_owned(), done: stage.done as i64, total: stage.total as i64 };
@@ -68,7 +68,7 @@ impl Attempt {
         (JobPulse { lease: Some(self.lease), progress: Some(progress), advanced }, stage.ticks)
     }
 
-    pub(crate) fn pulse_answered(&self, ticks: u64) {
+    pub(crate) fn heartbeat_answered(&self, ticks: u64) {
         self.reported_ticks.store(ticks, Ordering::Relaxed);
     }
 

@@ -20,7 +20,7 @@ use crate::attempt::{Attempt, Stop};
 use crate::journal::RemoteJournal;
 use crate::link::Link;
 use crate::telemetry::{self, METRICS};
-use crate::{errands, wire};
+use crate::{inspections, wire};
 
 /// How long a job that is cut short gets to settle the batch that it is deleting. After that, the table's next job does.
 const STOP_GRACE: Duration = Duration::from_millis(250);
@@ -50,14 +50,14 @@ pub(crate) async fn run(job: Job, attempt: Arc<Attempt>, link: Link, access: Acc
     }
     let end = supervise(job, attempt.clone(), link, access).await;
     if let Some(span) = span {
-        telemetry::export_stages(span.attempt(number), &attempt.report.stages(), now_ms());
+        telemetry::export_stages(span.attempt(number), &attempt.report.phased_stages(), now_ms());
     }
 
     let mut request = CompleteRequest { lease: Some(lease), ..Default::default() };
     let (outcome, message) = match (end, attempt.stop_reason()) {
         (End::Done(result), _) => {
             request.errand_result = Some(result);
-            request.rest = attempt.report.rest().map(wire::rest);
+            request.rest = attempt.report.idle().map(wire::idle);
             (Outcome::Succeeded, String::new())
         }
         (End::Failed(failure, message), _) => {
@@ -157,8 +157,8 @@ async fn execute(job: Job, attempt: Arc<Attempt>, link: Link, access: Access) ->
             task.mode = mode_of(&work);
             task.run(action).await.map(|()| ErrandResult::default())
         }
-        Some(Work::Errand(errand)) => errands::run(errand.try_into().unwrap_or_default(), &task, &journal).await,
-        None => Err(errands::unknown_work()),
+        Some(Work::Errand(kind)) => inspections::run(kind.try_into().unwrap_or_default(), &task, &journal).await,
+        None => Err(inspections::unknown_work()),
     }
 }
 
@@ -203,7 +203,7 @@ fn end_of(error: &Error) -> End {
         Error::Journal(JournalError::Stopped) => return End::Stopped,
         Error::Lake(lake::Error::NoSuchTable(_)) => Failure::NoSuchTable,
         Error::Damage(_) => Failure::Damage,
-        _ if error.may_pass() => Failure::Retryable,
+        _ if error.is_retryable() => Failure::Retryable,
         _ => Failure::Unspecified,
     };
     End::Failed(failure, cause_chain(error))

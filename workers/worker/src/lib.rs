@@ -2,12 +2,14 @@
 //! but a disposable cache.
 //!
 //! It never touches the process database or Redis, and it deletes only while it holds a lease that it can trust.
+//!
+//! This crate is not meant as a library.
 
 mod attempt;
 mod completions;
 mod discovery;
-mod errands;
 mod execute;
+mod inspections;
 mod journal;
 mod link;
 mod telemetry;

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use icesweep_cleanup::Stage;
+use icesweep_cleanup::{Phase, Stage};
 use icesweep_lake::REQUEST_KINDS;
 use icesweep_runtime::metrics::{counter, gauge, job_histogram};
 use icesweep_runtime::trace::{Span, SpanRef};
@@ -42,14 +42,14 @@ pub(crate) fn count_storage_request(kind: &'static str) {
 }
 
 /// A span for each phase of an attempt, and under it one for each of its stages.
-pub(crate) fn export_stages(attempt: SpanRef, stages: &[Stage], end_ms: i64) {
-    let ends = stages.iter().skip(1).map(|next| next.start_ms).chain([end_ms]);
-    let stages: Vec<(&Stage, i64)> = stages.iter().zip(ends).collect();
-    for (index, run) in stages.chunk_by(|(a, _), (b, _)| a.phase() == b.phase()).enumerate() {
-        let (Some((first, _)), Some((_, end_ms))) = (run.first(), run.last()) else { continue };
+pub(crate) fn export_stages(attempt: SpanRef, stages: &[(Phase, Stage)], end_ms: i64) {
+    let ends = stages.iter().skip(1).map(|(_, next)| next.start_ms).chain([end_ms]);
+    let stages: Vec<_> = stages.iter().zip(ends).collect();
+    for (index, run) in stages.chunk_by(|(a, _), (b, _)| a.0 == b.0).enumerate() {
+        let (Some(((kind, first), _)), Some((_, end_ms))) = (run.first(), run.last()) else { continue };
         let phase = attempt.child(&index.to_string());
-        Span::new(first.phase(), phase, Some(attempt), first.start_ms, *end_ms).export();
-        for (index, (stage, end_ms)) in run.iter().enumerate() {
+        Span::new(kind.name(), phase, Some(attempt), first.start_ms, *end_ms).export();
+        for (index, ((_, stage), end_ms)) in run.iter().enumerate() {
             let span = Span::new(stage.name, phase.child(&index.to_string()), Some(phase), stage.start_ms, *end_ms);
             span.with("items", stage.done as i64).export();
         }

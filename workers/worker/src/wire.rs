@@ -1,7 +1,7 @@
 //! Conversions between the cleanup's types and the API's messages.
 
 use icesweep_cleanup::journal::{
-    Batch, Entry, Fate, FormerTable, Kind, KnownTable, LastSeen, Neighbour, Outcome, Rows, State, Succession,
+    Batch, Entry, Fate, FormerTable, Kind, KnownTable, LastSeen, Neighbour, NewSnapshot, Outcome, Rows, State,
     Surroundings, Trash,
 };
 use icesweep_lake::catalog::CatalogConfig;
@@ -173,7 +173,7 @@ pub(crate) fn batch_from(batch: v1::Batch) -> Option<Batch> {
         },
         succession: batch
             .new_snapshot
-            .map(|new| Succession { snapshot_id: new.snapshot_id, parent_id: new.parent_snapshot_id }),
+            .map(|new| NewSnapshot { snapshot_id: new.snapshot_id, parent_id: new.parent_snapshot_id }),
         unused: Unused {
             schema_ids: batch.schema_ids.into_iter().collect(),
             spec_ids: batch.partition_spec_ids.into_iter().collect(),
@@ -188,7 +188,7 @@ pub(crate) fn outcome(outcome: &Outcome) -> FileOutcome {
     FileOutcome { index: outcome.index as u32, state: to_wire(&STATES, &outcome.state), note: outcome.note.clone() }
 }
 
-pub(crate) fn rest(rest: icesweep_cleanup::Rest) -> v1::Rest {
-    let expire_time = (rest.until_ms < i64::MAX).then(|| time::timestamp(rest.until_ms));
-    v1::Rest { settings_fingerprint: rest.settings_fingerprint, head: rest.head, expire_time }
+pub(crate) fn idle(idle: icesweep_cleanup::Idle) -> v1::Rest {
+    let expire_time = (idle.until_ms < i64::MAX).then(|| time::timestamp(idle.until_ms));
+    v1::Rest { settings_fingerprint: idle.settings_fingerprint, head: idle.head, expire_time }
 }

@@ -24,8 +24,8 @@ use crate::execute;
 use crate::link::Link;
 use crate::telemetry::METRICS;
 
-/// Errands have their own slots, so that a discovery never waits behind long cleanups.
-const ERRAND_SLOTS: usize = 4;
+/// Inspections have their own slots, so that a discovery never waits behind long cleanups.
+const INSPECTION_SLOTS: usize = 4;
 const CLAIM_WAIT: Duration = Duration::from_secs(5);
 /// Assumed until a coordinator has said.
 const USUAL_TTL: Duration = Duration::from_secs(10);
@@ -137,8 +137,8 @@ impl Worker {
         }
     }
 
-    async fn claims(self: &Arc<Self>, for_errands: bool) {
-        let slots = if for_errands { ERRAND_SLOTS } else { self.concurrency };
+    async fn claims(self: &Arc<Self>, for_inspections: bool) {
+        let slots = if for_inspections { INSPECTION_SLOTS } else { self.concurrency };
         let mut failures = 0;
         loop {
             // Jobs that end together are then replaced by one claim.
@@ -146,13 +146,13 @@ impl Worker {
             let changed = self.running_changed.notified();
             let attempts = self.running().clone();
             let running: Vec<Lease> = attempts.iter().map(|attempt| attempt.lease).collect();
-            let own: Vec<_> = attempts.iter().filter(|attempt| attempt.lease.errand == for_errands).collect();
+            let own: Vec<_> = attempts.iter().filter(|attempt| attempt.lease.errand == for_inspections).collect();
             let free = free_slots(slots, own.len(), own.iter().filter(|attempt| attempt.has_ended()).count()) as i32;
             if free == 0 {
                 changed.await;
                 continue;
             }
-            let (process_capacity, errand_capacity) = if for_errands { (0, free) } else { (free, 0) };
+            let (process_capacity, errand_capacity) = if for_inspections { (0, free) } else { (free, 0) };
             let request = ClaimRequest {
                 worker_id: self.id.clone(),
                 process_capacity,
@@ -240,14 +240,14 @@ impl Worker {
     /// Returns how long leases last.
     async fn heartbeat(&self, sent_at: Instant, ttl: Duration) -> Result<Duration, tonic::Status> {
         let mut attempts = self.running().clone();
-        // A job that has only just been claimed has its whole lease, and a pulse costs a transaction.
+        // A job that has only just been claimed has its whole lease, and a heartbeat costs a transaction.
         attempts.retain(|attempt| attempt.started.elapsed() >= ttl / 100);
-        let (jobs, ticks): (Vec<_>, Vec<_>) = attempts.iter().map(|attempt| attempt.pulse()).unzip();
+        let (jobs, ticks): (Vec<_>, Vec<_>) = attempts.iter().map(|attempt| attempt.heartbeat()).unzip();
         let request = HeartbeatRequest { worker_id: self.id.clone(), concurrency: self.concurrency as i32, jobs };
         let response = self.link.call_once(ttl * 3 / 10, async |mut client| client.heartbeat(request).await).await?;
         let ttl = time::duration(response.ttl).max(Duration::from_millis(100));
         for ((attempt, ticks), directive) in attempts.iter().zip(ticks).zip(&response.directives) {
-            attempt.pulse_answered(ticks);
+            attempt.heartbeat_answered(ticks);
             attempt.renew(sent_at, ttl, crate::wire::directive(*directive));
         }
         Ok(ttl)

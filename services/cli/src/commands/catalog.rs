@@ -2,6 +2,7 @@ use anyhow::Result;
 use icesweep_proto::v1::{
     Catalog, CreateCatalogRequest, DeleteCatalogRequest, ListCatalogsRequest, ListCatalogsResponse, SyncCatalogRequest,
 };
+use icesweep_settings::CatalogKind;
 
 use super::FULL_PAGE;
 use crate::args::{CatalogAdd, CatalogCommand};
@@ -45,7 +46,7 @@ async fn create(client: &Client, add: CatalogAdd) -> Result<Catalog> {
     let kind = kind.ok_or_else(|| Usage("PyIceberg's configuration does not tell the type; give --type".to_owned()))?;
     properties.extend(input::pairs("--property", &add.property)?);
     // A REST catalog's warehouse is a name of the server's choosing.
-    let is_name = kind.trim().eq_ignore_ascii_case("rest");
+    let is_name = CatalogKind::parse(&kind) == Some(CatalogKind::Rest);
     let catalog = Catalog {
         name: add.name,
         r#type: kind,

@@ -94,7 +94,7 @@ fn details(table: &Table, format: Format) -> Grid {
     grid.field("damaged since", format.time(table.damage_time));
     table.settings.iter().for_each(|(name, value)| grid.field(name, value));
     for schedule in &table.schedules {
-        let next = if schedule.resting { "at rest until a change or" } else { "next at" };
+        let next = if schedule.resting { "idle until a change or" } else { "next at" };
         grid.field(&schedule.action, format!("{}, {next} {}", every(schedule), format.time(schedule.next_run_time)));
     }
     grid

@@ -70,14 +70,14 @@ export function overview(query) {
           { class: "columns" },
           card(
             "Plans waiting for review",
-            prospects(
+            estimates(
               view.plansToReview,
               "None. A scheduled sweep that would delete an unusual share of a table stops and waits here.",
             ),
           ),
           card(
             "Most to reclaim",
-            prospects(
+            estimates(
               view.mostToReclaim,
               "Nothing is known to be reclaimable. A dry run, or a table's storage breakdown, puts it here.",
             ),
@@ -118,7 +118,7 @@ function tile(label, value, detail, href) {
  * @param {Prospect[]} all
  * @param {string} ifEmpty
  */
-function prospects(all, ifEmpty) {
+function estimates(all, ifEmpty) {
   const rows = all.map((one) => [
     tableLink(one.table),
     size(one.sizeBytes),

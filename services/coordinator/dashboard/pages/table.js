@@ -49,7 +49,7 @@ function about(found) {
   const runs = found.schedules.map((one) => [
     one.action,
     timetable(one),
-    one.resting ? "at rest until a change" : when(one.nextRunTime),
+    one.resting ? "idle until a change" : when(one.nextRunTime),
   ]);
   const unscheduled = empty(
     "Nothing is scheduled. To turn on expiry:",

@@ -2,26 +2,12 @@
 
 use icesweep_lake::metadata::{RefKind, Snapshot};
 use icesweep_lake::{Place, Table};
-use icesweep_settings::{cause_chain, names};
+use icesweep_settings::cause_chain;
 
-use super::Guarded;
+use super::head::reload;
 use crate::journal::{Entry, Health};
-use crate::reach::{Reach, Rigour};
+use crate::reachability::walker::{Strictness, Walker};
 use crate::{Error, Job, Result};
-
-impl Guarded {
-    /// Why nothing that could help to repair the table may go: no snapshot, none of their files, and no trash.
-    pub(crate) fn damage_hold(&self) -> Result<Option<String>> {
-        let is_overridden = self.settings.flag(&names::EXPIRE_DAMAGED)?;
-        Ok(self.damage.as_ref().filter(|_| !is_overridden).map(|damage| {
-            format!(
-                "the table is damaged ({damage}), so its older snapshots and its trash are held; repair it or roll it \
-                 back and run `icesweep table verify`, or set {}=true",
-                names::EXPIRE_DAMAGED.name
-            )
-        }))
-    }
-}
 
 pub(crate) fn branch_heads(table: &Table) -> Vec<&Snapshot> {
     let branches = table.metadata.refs.values().filter(|known| known.kind == RefKind::Branch);
@@ -42,7 +28,7 @@ pub(crate) async fn assess(job: &Job, table: &Table, error: Error) -> Error {
         Ok(Need::Overtaken) if error.missing_file().is_some() => Error::TableMoved(Box::new(error)),
         Ok(_) => error,
         // The damage may not be on record, so the attempt must count as one that can be tried again.
-        Err(trouble) if trouble.may_pass() => trouble,
+        Err(trouble) if trouble.is_retryable() => trouble,
         Err(_) => error,
     }
 }
@@ -56,13 +42,13 @@ enum Need {
 }
 
 async fn need_for(job: &Job, table: &Table, file: &Place) -> Result<Need> {
-    let head = job.reload(table).await?;
-    let mut reach = Reach::of(job);
+    let head = reload(job, table).await?;
+    let mut walker = Walker::of(job);
     let mut names = async |snapshots| {
         let mut is_named = false;
         let look = |entry: Entry| is_named |= entry.place == *file;
-        reach.walk(&head, snapshots, Rigour::AllowDamage, &job.report, look).await?;
-        Ok::<_, Error>((is_named, reach.gaps.clone()))
+        walker.walk(&head, snapshots, Strictness::AllowDamage, &job.report, look).await?;
+        Ok::<_, Error>((is_named, walker.gaps.clone()))
     };
     let (is_named, gaps) = names(branch_heads(&head)).await?;
     let is_missing = is_named && job.storage.stat(vec![file.clone()]).await?.iter().any(Option::is_none);

@@ -4,12 +4,14 @@
 //! be found counts as still there until a discovery has shown where it went.
 
 use icesweep_lake::{self as lake, Place, Table, catalog};
-use icesweep_settings::{Settings, names};
+use icesweep_settings::{CatalogKind, Settings, names};
 
+use super::head::surroundings;
 use super::refusal::{Refusal, declaring_dead};
 use crate::journal::{Entry, Fate, Freshness, KnownTable, LastSeen, Neighbour, Surroundings};
-use crate::reach::{Reach, Rigour};
-use crate::{Error, Job, Result, scope};
+use crate::reachability::scope;
+use crate::reachability::walker::{Strictness, Walker};
+use crate::{Error, Job, Result};
 
 /// One discovery may find a table gone, and only the next can confirm that it was dropped.
 const DISCOVERIES: usize = 3;
@@ -27,7 +29,7 @@ pub(super) enum Inquiry {
 /// Checks the neighbours that a complete and recent discovery shows.
 pub(super) async fn check_afresh(job: &Job, table: &Table, refusal: &mut Refusal) -> Result<()> {
     let gaps = Site::of(job, table)?.discover(Freshness::Recent, &[]).await?;
-    check(job, table, job.open(table).await?, Inquiry::Thorough, refusal).await?;
+    check(job, table, surroundings(job, table).await?, Inquiry::Thorough, refusal).await?;
     if gaps.is_empty() || !refusal.is_empty() {
         return Ok(());
     }
@@ -61,7 +63,7 @@ pub(super) async fn check(
         if !gaps.is_empty() {
             return Err(Error::DiscoveryIncomplete { doubt, gaps });
         }
-        around = job.open(table).await?;
+        around = surroundings(job, table).await?;
     }
 }
 
@@ -221,7 +223,7 @@ impl<'a> Site<'a> {
         match &neighbour.catalog {
             // Nobody can unregister a path, so one must not block the catalog that its table has moved to.
             None => is_same_table || self.dead_tables.contains(&other.metadata.table_uuid) || is_copy(),
-            Some(config) if config.kind == "filesystem" => {
+            Some(config) if CatalogKind::parse(&config.kind) == Some(CatalogKind::Filesystem) => {
                 (is_same_table && self.job.catalog.is_warehouse()) || is_copy()
             }
             Some(_) => false,
@@ -234,7 +236,7 @@ impl<'a> Site<'a> {
         let mut first = None;
         let look = |file: Entry| first = first.take().or(Some(file.place).filter(is_here));
         let snapshots = other.metadata.snapshots.iter().collect();
-        Reach::of(self.job).walk(other, snapshots, Rigour::IgnoreTotals, &self.job.report, look).await?;
+        Walker::of(self.job).walk(other, snapshots, Strictness::IgnoreTotals, &self.job.report, look).await?;
         Ok(first)
     }
 }

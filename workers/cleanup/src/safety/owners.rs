@@ -88,7 +88,7 @@ pub(crate) struct Owner {
 
 impl Owner {
     pub(crate) fn forbids(&self, action: Action) -> bool {
-        self.minds_commits || matches!(action, Action::CleanOrphanFiles | Action::ExpireSnapshots | Action::PurgeTrash)
+        self.minds_commits || action.deletes_files()
     }
 }
 

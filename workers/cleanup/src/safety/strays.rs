@@ -5,17 +5,19 @@ use std::collections::{HashMap, HashSet};
 use futures::StreamExt;
 use icesweep_lake::metadata::{Identity, is_metadata_name};
 use icesweep_lake::{self as lake, Place, Table};
-use icesweep_settings::names;
+use icesweep_settings::{Settings, names};
 
-use super::{Guarded, Refusal, owners};
+use super::owners;
+use super::refusal::Refusal;
 use crate::journal::{Fate, Surroundings};
-use crate::reach::READS_AT_ONCE;
-use crate::{Job, Result, scope};
+use crate::reachability::scope;
+use crate::reachability::walker::READS_AT_ONCE;
+use crate::{Job, Result};
 
 /// What the table's own metadata folders hold.
 #[derive(Default)]
 pub(crate) struct Survey {
-    pub rivals: Vec<Rival>,
+    pub divergent: Vec<DivergentMetadata>,
     /// Versions of this table, or of a dead one.
     understood: HashSet<Place>,
     declared_dead: Vec<String>,
@@ -24,7 +26,7 @@ pub(crate) struct Survey {
 }
 
 /// A version of this table that the catalog does not know: another catalog may be writing it.
-pub(crate) struct Rival {
+pub(crate) struct DivergentMetadata {
     pub table: Table,
     pub descends_from_head: bool,
 }
@@ -55,7 +57,7 @@ impl Survey {
         let log_start_ms =
             table.metadata.metadata_log.first().map_or(table.metadata.last_updated_ms, |first| first.timestamp_ms);
         let swept = [scope::exclusive_folders(table, &settings)?, vec![table.location.clone()]].concat();
-        let (mut rivals, mut understood) = (Vec::new(), HashSet::new());
+        let (mut divergent, mut understood) = (Vec::new(), HashSet::new());
         job.report.begin("checking metadata", 0);
         for folder in table.metadata_folders().iter().map(Place::real).collect::<HashSet<_>>() {
             let children = job.storage.children(&folder).await?.unwrap_or_default();
@@ -68,7 +70,7 @@ impl Survey {
                 match whose? {
                     Whose::Own(identity) => {
                         if identity.last_updated_ms > Some(log_start_ms) {
-                            rivals.extend(as_rival(table, &file, &lineage, refusal).await?);
+                            divergent.extend(as_divergent(table, &file, &lineage, refusal).await?);
                         }
                         understood.insert(file);
                     }
@@ -81,7 +83,7 @@ impl Survey {
                 }
             }
         }
-        Ok(Survey { rivals, understood, ..known })
+        Ok(Survey { divergent, understood, ..known })
     }
 
     async fn identify(&self, table: &Table, file: &Place) -> Result<Whose> {
@@ -106,12 +108,12 @@ impl Survey {
 }
 
 /// A commit that lost its race is a child of an earlier head. Anything else off the lineage may be in use.
-async fn as_rival(
+async fn as_divergent(
     table: &Table,
     file: &Place,
     lineage: &HashSet<Place>,
     refusal: &mut Refusal,
-) -> Result<Option<Rival>> {
+) -> Result<Option<DivergentMetadata>> {
     let version = match table.read_other_version(file).await {
         Ok(version) => version,
         Err(lake::Error::Corrupt { problem, .. }) => {
@@ -131,14 +133,16 @@ async fn as_rival(
     let is_newer = log.is_empty() && version.metadata.last_updated_ms > table.metadata.last_updated_ms;
     let descends_from_head = is_newer || log.contains(&table.metadata_file);
     let was_built_on = log.last().is_some_and(|parent| !lineage.contains(parent));
-    Ok((descends_from_head || was_built_on).then_some(Rival { table: version, descends_from_head }))
+    Ok((descends_from_head || was_built_on).then_some(DivergentMetadata { table: version, descends_from_head }))
 }
 
-impl Guarded {
+impl Survey {
     /// True if a file that the table does not name is someone else's. One that shows a whole other table, whose data
     /// files cannot be told from orphans, is added to `refusal`.
-    pub(crate) async fn is_anothers(
+    pub(super) async fn is_anothers(
         &self,
+        table: &Table,
+        settings: &Settings,
         file: &Place,
         in_metadata_folder: bool,
         refusal: &mut Refusal,
@@ -146,36 +150,25 @@ impl Guarded {
         if owners::staging_folder(file).is_some() {
             return Ok(true);
         }
-        if let Some(cause) = owners::nested_table(file, &self.settings)? {
+        if let Some(cause) = owners::nested_table(file, settings)? {
             refusal.add(cause);
             return Ok(true);
         }
         if !is_metadata_name(file.name()) {
             return Ok(in_metadata_folder && owners::looks_like_metadata(file.name()));
         }
-        if self.survey.understood.contains(file) {
+        if self.understood.contains(file) {
             return Ok(false);
         }
         let folder = file.parent();
-        match self.survey.identify(&self.table, file).await? {
-            Whose::Own(_) if folder.name() == "metadata" && !self.table.metadata_folders().contains(&folder) => refusal
-                .add(format!(
-                    "{} is a copy of this table inside its own folders; move the copy elsewhere",
-                    folder.parent()
-                )),
+        match self.identify(table, file).await? {
+            Whose::Own(_) if folder.name() == "metadata" && !table.metadata_folders().contains(&folder) => refusal.add(
+                format!("{} is a copy of this table inside its own folders; move the copy elsewhere", folder.parent()),
+            ),
             Whose::Own(_) | Whose::Dead | Whose::Nobodys => return Ok(false),
             Whose::Foreign(uuid) => refusal.add_foreign(&uuid, file),
             Whose::Unknown => {}
         }
         Ok(true)
-    }
-
-    pub(crate) async fn check_stray_folder(&self, job: &Job, folder: &Place, refusal: &mut Refusal) -> Result<()> {
-        for child in job.storage.children(folder).await?.unwrap_or_default() {
-            if !child.is_folder && is_metadata_name(&child.name) {
-                self.is_anothers(&folder.join(&child.name), false, refusal).await?;
-            }
-        }
-        Ok(())
     }
 }

@@ -108,7 +108,7 @@ async fn run_trial(world: &World, action: Action, trial: Trial) -> bool {
         }
         // A guest may go between the look at its folder and the read of its metadata.
         Err(Error::NeighbourUnreadable { .. }) => assert!(world.guests.lock().unwrap().have_ever_been()),
-        other => assert!(other.as_ref().err().is_none_or(Error::may_pass), "{outcome:?}"),
+        other => assert!(other.as_ref().err().is_none_or(Error::is_retryable), "{outcome:?}"),
     }
     was_reached
 }

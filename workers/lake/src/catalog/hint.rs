@@ -18,7 +18,7 @@ impl Hint {
         match storage.read_start(&folder.join(HINT), LONGEST).await {
             Ok(contents) => Ok(Some(Hint::parse(&contents))),
             Err(error) if error.missing_file().is_some() => Ok(None),
-            Err(error) if error.may_pass() => Err(error),
+            Err(error) if error.is_retryable() => Err(error),
             // A store may deny the read of a key that it does not have.
             Err(error) => {
                 let children = storage.children(folder).await?.unwrap_or_default();

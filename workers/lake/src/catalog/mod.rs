@@ -15,7 +15,7 @@ mod versions;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use icesweep_settings::{Properties, quote};
+use icesweep_settings::{CatalogKind, Properties, quote};
 
 pub use filesystem::FilesystemCatalog;
 pub use listing::{Listed, Listing};
@@ -97,19 +97,22 @@ pub async fn connect(config: Option<&CatalogConfig>, access: &Access) -> Result<
     let failed = Error::of_catalog(&config.name, "connect to");
     let config = &access.secrets.resolve(config).map_err(&failed)?;
     let storage = access.storage(&config.properties);
-    Ok(match config.kind.as_str() {
-        "filesystem" => {
+    Ok(match CatalogKind::parse(&config.kind) {
+        Some(CatalogKind::Filesystem) => {
             let warehouse = Place::parse(&config.warehouse).ok_or_else(|| {
                 Error::Unsupported(format!("the warehouse {} is not an absolute path", quote(&config.warehouse)))
             })?;
             Arc::new(FilesystemCatalog::at(warehouse, storage))
         }
-        "sql" => PointerCatalog::shared(config, sql::Sql::connect(config).await?, storage),
-        "glue" => PointerCatalog::shared(config, glue::Glue::new(config).map_err(failed)?, storage),
-        "hive" => PointerCatalog::shared(config, hive::Hive::new(config).map_err(failed)?, storage),
-        "rest" => Arc::new(rest::RestCatalog::connect(config, access.clone()).await.map_err(failed)?),
-        other => {
-            return Err(Error::Unsupported(format!("this worker does not know the catalog type {}", quote(other))));
+        Some(CatalogKind::Sql) => PointerCatalog::shared(config, sql::Sql::connect(config).await?, storage),
+        Some(CatalogKind::Glue) => PointerCatalog::shared(config, glue::Glue::new(config).map_err(failed)?, storage),
+        Some(CatalogKind::Hive) => PointerCatalog::shared(config, hive::Hive::new(config).map_err(failed)?, storage),
+        Some(CatalogKind::Rest) => Arc::new(rest::RestCatalog::connect(config, access.clone()).await.map_err(failed)?),
+        _ => {
+            return Err(Error::Unsupported(format!(
+                "this worker does not know the catalog type {}",
+                quote(&config.kind)
+            )));
         }
     })
 }

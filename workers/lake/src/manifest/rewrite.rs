@@ -45,7 +45,7 @@ struct Stamp {
 
 /// What a manifest's entries take from its row in the list.
 #[derive(Clone, Copy)]
-struct Heritage {
+struct Inherited {
     snapshot_id: Option<i64>,
     sequence: i64,
     first_row_id: Option<i64>,
@@ -80,18 +80,21 @@ impl Table {
             .iter()
             .for_each(|(manifest, file)| _ = positions.entry(manifest).or_default().insert(file.position));
         let (mut rewritten, mut empty) = (HashMap::new(), HashSet::new());
-        for (old_path, heritage) in heritages(&list).map_err(|problem| Error::corrupt(&old_list, problem))? {
+        for (old_path, inherited) in
+            inherited_by_manifest(&list).map_err(|problem| Error::corrupt(&old_list, problem))?
+        {
             let place = self.locate(&old_path)?;
             let Some(dropped) = positions.get(&place).cloned() else {
                 // A writer's counts may be wrong, so only the manifest itself can show that nothing goes with it.
-                if heritage.looks_empty && self.read_manifest(ManifestRef::unlisted(place)).await?.live_files.is_empty()
+                if inherited.looks_empty
+                    && self.read_manifest(ManifestRef::unlisted(place)).await?.live_files.is_empty()
                 {
                     empty.insert(old_path);
                 }
                 continue;
             };
             let contents = self.storage.read(&place).await?;
-            let outcome = blocking(move || rewrite_manifest(&contents, heritage, &dropped, stamp)).await;
+            let outcome = blocking(move || rewrite_manifest(&contents, inherited, &dropped, stamp)).await;
             let (contents, counts) = outcome.map_err(|problem| Error::corrupt(&place, problem))?;
             let (path, length) = (format!("{folder}/{}-m0.avro", uuid::Uuid::new_v4()), contents.len());
             self.storage.write_unique(&self.locate(&path)?, contents).await?;
@@ -143,17 +146,17 @@ fn path_of(row: &Row<'_>) -> Result<String, String> {
     Ok(row.text(list::PATH).ok_or("an entry has no manifest path")?.to_owned())
 }
 
-fn heritages(contents: &[u8]) -> Result<Vec<(String, Heritage)>, String> {
+fn inherited_by_manifest(contents: &[u8]) -> Result<Vec<(String, Inherited)>, String> {
     let mut found = Vec::new();
     edit(contents, &[], &[], |row| {
-        let heritage = Heritage {
+        let inherited = Inherited {
             snapshot_id: row.number(list::SNAPSHOT_ID),
             sequence: row.number(list::SEQUENCE).unwrap_or(0),
             first_row_id: row.number(list::FIRST_ROW_ID),
             holds_deletes: row.number(list::CONTENT) == Some(1),
             looks_empty: FILE_COUNTS[..2].iter().all(|field| row.number(*field) == Some(0)),
         };
-        found.push((path_of(row)?, heritage));
+        found.push((path_of(row)?, inherited));
         Ok(false)
     })?;
     Ok(found)
@@ -162,25 +165,25 @@ fn heritages(contents: &[u8]) -> Result<Vec<(String, Heritage)>, String> {
 /// Whatever an entry inherited from the old manifest is written out, since the new one would hand down other values.
 fn rewrite_manifest(
     contents: &[u8],
-    heritage: Heritage,
+    inherited: Inherited,
     dropped: &HashSet<usize>,
     stamp: Stamp,
 ) -> Result<(Vec<u8>, Rewritten), String> {
     let mut header = vec![("format-version", stamp.version.to_string())];
     header.extend(
-        (stamp.version >= 2).then(|| ("content", if heritage.holds_deletes { "deletes" } else { "data" }.to_owned())),
+        (stamp.version >= 2).then(|| ("content", if inherited.holds_deletes { "deletes" } else { "data" }.to_owned())),
     );
-    let (mut counts, mut positions, mut next_row_id) = (Rewritten::default(), 0.., heritage.first_row_id);
+    let (mut counts, mut positions, mut next_row_id) = (Rewritten::default(), 0.., inherited.first_row_id);
     let contents = edit(contents, &additions(&ENTRY_ADDITIONS, stamp.version), &header, |row| {
         let (status, is_dropped) =
             (row.number(entry::STATUS), positions.next().is_some_and(|at| dropped.contains(&at)));
         if !is_live(status)? {
             return Ok(false);
         }
-        let added_by = row.number(entry::SNAPSHOT_ID).or(heritage.snapshot_id).ok_or("an entry has no snapshot id")?;
+        let added_by = row.number(entry::SNAPSHOT_ID).or(inherited.snapshot_id).ok_or("an entry has no snapshot id")?;
         row.set_number(entry::STATUS, if is_dropped { DELETED } else { EXISTING })?;
         row.set_number(entry::SNAPSHOT_ID, if is_dropped { stamp.snapshot_id } else { added_by })?;
-        if let Some(sequence) = inherited_sequence(status, heritage.sequence).filter(|_| stamp.version >= 2) {
+        if let Some(sequence) = inherited_sequence(status, inherited.sequence).filter(|_| stamp.version >= 2) {
             for field in [entry::SEQUENCE, entry::FILE_SEQUENCE] {
                 row.set_number(field, row.number(field).unwrap_or(sequence))?;
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use icesweep_settings::quote;
+use icesweep_settings::{StoreKind, quote};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use parquet::schema::types::Type;
@@ -71,7 +71,9 @@ impl Inventory {
     }
 
     pub fn covers(&self, folder: &Place) -> bool {
-        folder.object().is_some_and(|object| object.scheme == "s3" && object.bucket == self.report.source_bucket)
+        folder
+            .object()
+            .is_some_and(|object| object.store() == Some(StoreKind::S3) && object.bucket == self.report.source_bucket)
     }
 
     /// The current objects below any of `folders`, which it must cover.

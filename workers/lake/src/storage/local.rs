@@ -2,17 +2,16 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
-use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 
+use super::disk_io::{local, on};
 use super::unlink::{checksum_of, delete_all, remove};
 use super::walk::{self, is_absent, stat_of};
 use super::{Child, FileStat, Found, Skip, Storage, Transfer, buffer_for};
-use crate::{Error, Place, Result, blocking};
+use crate::{Place, Result, blocking};
 
 #[derive(Debug, Default, Clone, Copy)]
 pub struct LocalDisk;
@@ -100,14 +99,6 @@ impl Storage for LocalDisk {
     }
 }
 
-fn local(place: &Place) -> io::Result<&Path> {
-    place.local_path().ok_or_else(|| io::Error::new(ErrorKind::Unsupported, "it is not on local disk"))
-}
-
-pub(super) fn on<T>(operation: &'static str, place: &Place, work: impl FnOnce(&Path) -> io::Result<T>) -> Result<T> {
-    local(place).and_then(work).map_err(|cause| Error::Storage { operation, place: place.clone(), cause })
-}
-
 async fn run<T: Send + 'static>(
     operation: &'static str,
     place: &Place,
@@ -159,23 +150,6 @@ fn create(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Re
 
 fn create_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)
-}
-
-/// How many threads work on the disk for one job.
-pub(super) fn threads() -> usize {
-    static THREADS: LazyLock<usize> =
-        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(8));
-    *THREADS
-}
-
-/// Runs `work` on this thread, and on others too if `wanted` and [`threads`] allow. Returns what each run gave.
-pub(super) fn on_threads<T: Send>(wanted: usize, work: impl Fn() -> T + Sync) -> Vec<T> {
-    std::thread::scope(|scope| {
-        let others: Vec<_> = (1..wanted.min(threads())).map(|_| scope.spawn(&work)).collect();
-        let mut results = vec![work()];
-        results.extend(others.into_iter().map(|other| other.join().unwrap_or_else(|panic| resume_unwind(panic))));
-        results
-    })
 }
 
 fn is_there(path: &Path) -> io::Result<bool> {

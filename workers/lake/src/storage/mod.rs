@@ -1,5 +1,6 @@
 //! Where a table's files are kept.
 
+mod disk_io;
 pub mod inventory;
 mod local;
 mod object;

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustix::fs::{AtFlags, Dir, Mode, OFlags, unlinkat};
 
-use super::local::{on, on_threads};
+use super::disk_io::{on, on_threads};
 use super::walk::is_absent;
 use crate::{Place, Result};
 

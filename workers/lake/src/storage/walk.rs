@@ -9,7 +9,7 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use tokio::sync::mpsc;
 
-use super::local::{on, on_threads, threads};
+use super::disk_io::{on, on_threads, threads};
 use super::{FileStat, Found, Skip};
 use crate::{Place, Result, blocking};
 

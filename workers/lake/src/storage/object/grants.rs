@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
-use icesweep_settings::{Properties, quote};
+use icesweep_settings::{Properties, StoreKind, quote};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -143,15 +143,15 @@ fn open(object: Object<'_>, properties: &Properties, traffic: Arc<Traffic>) -> i
     let name = object.bucket;
     // The name goes into a host or a path, and a table's metadata can hold anything.
     let is_name = name.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '$')
-        && name
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-._$".contains(c) || (c == '@' && object.scheme == "abfss"));
-    Ok(match object.scheme {
-        "s3" | "gs" | "abfss" if !is_name => return Err(misconfigured(format!("{} is no bucket's name", quote(name)))),
-        "s3" => Arc::new(s3::S3::new(name, properties, traffic)?),
-        "gs" => Arc::new(gcs::Gcs::new(name, properties, traffic)?),
-        "abfss" => Arc::new(azure::Azure::new(name, properties, traffic)?),
-        _ => return Err(misconfigured("only local disk, S3, GCS and Azure are supported")),
+        && name.chars().all(|c| {
+            c.is_ascii_alphanumeric() || "-._$".contains(c) || (c == '@' && object.store() == Some(StoreKind::Azure))
+        });
+    Ok(match object.store() {
+        Some(_) if !is_name => return Err(misconfigured(format!("{} is no bucket's name", quote(name)))),
+        Some(StoreKind::S3) => Arc::new(s3::S3::new(name, properties, traffic)?),
+        Some(StoreKind::Gcs) => Arc::new(gcs::Gcs::new(name, properties, traffic)?),
+        Some(StoreKind::Azure) => Arc::new(azure::Azure::new(name, properties, traffic)?),
+        None => return Err(misconfigured("only local disk, S3, GCS and Azure are supported")),
     })
 }
 

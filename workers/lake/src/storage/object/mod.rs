@@ -73,7 +73,7 @@ impl ObjectStores {
             self.on("read", &file, |bucket, key| async move { bucket.get(key, first_bytes).await }).await
         };
         match (get(file.clone()).await, file.spellings().nth(1)) {
-            (Err(error), Some(plain)) if !error.may_pass() => get(plain).await,
+            (Err(error), Some(plain)) if !error.is_retryable() => get(plain).await,
             (outcome, _) => outcome,
         }
     }
@@ -88,7 +88,7 @@ impl ObjectStores {
     async fn head_any_spelling(&self, file: Place) -> Result<Option<FileStat>> {
         match (self.head(&file).await, file.spellings().nth(1)) {
             (Ok(None), Some(plain)) => self.head(&plain).await,
-            (Err(error), Some(plain)) if !error.may_pass() => self.head(&plain).await,
+            (Err(error), Some(plain)) if !error.is_retryable() => self.head(&plain).await,
             (outcome, _) => outcome,
         }
     }
@@ -173,7 +173,7 @@ impl Storage for ObjectStores {
         }
         match self.head(&file).await {
             Ok(Some(_)) => Ok(file),
-            Err(error) if error.may_pass() => Err(error),
+            Err(error) if error.is_retryable() => Err(error),
             Ok(None) | Err(_) => Ok(file.tidied()),
         }
     }

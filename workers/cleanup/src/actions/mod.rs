@@ -1,0 +1,31 @@
+//! The actions, one file or folder each. `docs/adding-an-action.md` shows how to add one.
+
+mod auto_create_tags;
+mod clean_dangling_delete_files;
+pub(crate) mod clean_orphan_files;
+mod expire_data;
+pub(crate) mod expire_snapshots;
+mod maintenance;
+mod purge_trash;
+mod remove_files;
+mod restore;
+
+use icesweep_settings::Action;
+
+use self::maintenance::run;
+use crate::{Job, Result};
+
+impl Job {
+    pub async fn run(&self, action: Action) -> Result<()> {
+        match action {
+            Action::CleanOrphanFiles => run::<clean_orphan_files::CleanOrphanFiles>(self, action).await,
+            Action::ExpireSnapshots => run::<expire_snapshots::ExpireSnapshots>(self, action).await,
+            Action::CleanDanglingDeleteFiles => run::<clean_dangling_delete_files::CleanDangling>(self, action).await,
+            Action::ExpireData => run::<expire_data::ExpireData>(self, action).await,
+            Action::AutoCreateTags => run::<auto_create_tags::AutoCreateTags>(self, action).await,
+            Action::PurgeTrash => run::<purge_trash::PurgeTrash>(self, action).await,
+            // It cannot begin by loading the table, which may be unreadable until its files are back.
+            Action::Restore => restore::run(self).await,
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Batches of files that a new snapshot removes from the table. They are settled by whether that snapshot landed.
+
+use icesweep_lake::Table;
+
+use crate::journal::{Batch, BatchId, NewSnapshot, Outcome, Settlement, State};
+use crate::{Job, Result};
+
+pub(crate) type Recorded = Vec<(BatchId, Batch)>;
+
+/// Settles what earlier attempts left, and returns the batches whose snapshot may still land.
+pub(crate) async fn settle_by_head(job: &Job, batches: Recorded, head: &Table) -> Result<Recorded> {
+    let has_landed = |batch: NewSnapshot| {
+        let is_there = head.metadata.snapshots.iter().any(|snapshot| snapshot.snapshot_id == batch.snapshot_id);
+        (is_there || head.metadata.current_snapshot_id != Some(batch.parent_id)).then_some(is_there)
+    };
+    settle(job, batches, has_landed).await
+}
+
+/// Returns the batches about which `has_landed` cannot say.
+pub(crate) async fn settle(
+    job: &Job,
+    batches: Recorded,
+    has_landed: impl Fn(NewSnapshot) -> Option<bool>,
+) -> Result<Recorded> {
+    let mut undecided = Recorded::new();
+    for (id, batch) in batches {
+        let (state, note) = match batch.succession.and_then(&has_landed) {
+            Some(true) => (State::Dropped, ""),
+            Some(false) => (State::Kept, "another commit came first"),
+            None => {
+                undecided.push((id, batch));
+                continue;
+            }
+        };
+        let outcomes = batch.unsettled().map(|(index, _)| Outcome::new(index, state, note)).collect();
+        job.journal.settle(id, Settlement { outcomes, ..Settlement::default() }).await?;
+        job.report.advance(0);
+    }
+    Ok(undecided)
+}
