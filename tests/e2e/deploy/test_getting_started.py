@@ -74,5 +74,6 @@ def test_the_walk_does_what_the_page_says(tmp_path):
     orphans = {file["path"] for file in cli.files(plan["processId"])}
     assert orphans == {file["path"] for file in cli.files(cleanup["processId"])}
     assert len(orphans) == 9 and all(Path(path).exists() for path in orphans)
-    assert len(cli.processes("--action", "expire-snapshots")) == 1
+    expiries = cli.processes("--action", "expire-snapshots")
+    assert sum(len(cli.files(each["processId"])) for each in expiries) == 42
     assert not cli.json("cluster", "status")["pauses"]
