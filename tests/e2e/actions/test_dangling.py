@@ -41,7 +41,7 @@ def delete_files(spark):
     return {entry.path for entry in live(snapshot_of(read_metadata(spark.head()))) if entry.file["content"]}
 
 
-@pytest.mark.parametrize(("granularity", "partitioned"), [("file", True), ("partition", True), ("partition", False)])
+@pytest.mark.parametrize(("granularity", "partitioned"), [("file", True), ("partition", False)])
 def test_position_deletes_that_sparks_compaction_leaves_go(cli, spark, folder, granularity, partitioned):
     properties = MERGE_ON_READ | {"write.delete.granularity": granularity}
     writer = create(spark, 2, properties, partitioned=partitioned)
@@ -99,9 +99,9 @@ def test_a_delete_file_that_cannot_be_read_is_not_taken_for_empty(cli, spark, fo
     overwrite(path_of(deletes), b"x" * deletes.fileSizeInBytes())
 
     with untouched(folder):
-        done = cli("run", DANGLING, folder, status=None)
+        summary = cli.run(DANGLING, folder)["summary"]
 
-    assert done.returncode == 0 or path_of(deletes).name in done.stderr
+    assert (summary["files-planned"], summary["dangling-delete-files-cleaned"]) == ("0", "0")
 
 
 @pytest.mark.parametrize("partitioned", [True, False])

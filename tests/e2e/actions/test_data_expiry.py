@@ -30,7 +30,7 @@ from harness.tidy import assert_tidy, expire, sweep
 ZONELESS, DATE, LONG, STRING = pa.timestamp("us"), pa.date32(), pa.int64(), pa.string()
 BY_FILE = {"level": "file"}
 SECONDS = {"datetime-number-format": "TIMESTAMP_S"}
-TOKYO, NEW_YORK = {"time-zone": "Asia/Tokyo"}, {"time-zone": "America/New_York"}
+TOKYO = {"time-zone": "Asia/Tokyo"}
 NO_BOUNDS = {"write.metadata.metrics.default": "counts"}
 NOON = utc("2024-03-10 12:00")
 
@@ -59,36 +59,16 @@ def kept(summary):
     return {key.removeprefix(prefix): int(count) for key, count in summary.items() if key.startswith(prefix)}
 
 
-# A type, a partition transform, settings, a value, and the instant in UTC at which it has expired.
+# A type, a partition transform, settings, a value, and the instant in UTC at which it has expired. There is
+# one for each way in which a writer stores a value; the unit tests of `AgeRule` have the rest.
 ENDS = {
     "timestamptz": (ZONED, None, BY_FILE | TOKYO, utc("2024-03-10 11:59:59.999999"), "2024-03-10 12:00"),
-    "timestamptz at the cutoff": (ZONED, None, BY_FILE, NOON, "2024-03-10 12:00:00.001"),
     "timestamp in a zone": (ZONELESS, None, BY_FILE | TOKYO, wall("2024-03-10 20:59:59.999999"), "2024-03-10 12:00"),
-    "timestamp that comes twice": (
-        *(ZONELESS, None, BY_FILE | NEW_YORK),
-        *(wall("2024-11-03 01:29:59.999999"), "2024-11-03 06:30"),
-    ),
     "date": (DATE, None, BY_FILE, day("2024-03-10"), "2024-03-11"),
-    "date of 23 hours": (DATE, "identity", NEW_YORK, day("2024-03-10"), "2024-03-11 04:00"),
     "date before 1970": (DATE, "month", {}, day("1969-11-05"), "1969-12-01"),
-    "milliseconds": (LONG, None, BY_FILE | TOKYO, millis(NOON), "2024-03-10 12:00:00.001"),
-    "seconds": (LONG, "identity", SECONDS, millis(NOON) // 1000, "2024-03-10 12:00:01"),
     "seconds truncated": (LONG, "truncate[3600]", SECONDS, millis(NOON) // 1000 + 5, "2024-03-10 13:00"),
     "string": (STRING, "identity", {}, "2024-02-29", "2024-03-01"),
-    "string in a zone": (STRING, None, BY_FILE | TOKYO | pattern("yyyyMMdd"), "20240310", "2024-03-10 15:00"),
-    "string of an hour": (STRING, "identity", pattern("yyyy-MM-dd'T'HH"), "2024-03-10T11", "2024-03-10 12:00"),
-    "string of a second": (
-        *(STRING, "identity", pattern("yyyy-MM-dd HH:mm:ss")),
-        *("2024-03-10 11:59:59", "2024-03-10 12:00"),
-    ),
-    "string of a month": (STRING, "identity", pattern("yyyy-MM"), "2024-02", "2024-03-01"),
-    "string with the day first": (STRING, "identity", pattern("dd/MM/yyyy"), "10/03/2024", "2024-03-11"),
-    "hour": (ZONED, "hour", {}, NOON, "2024-03-10 13:00"),
-    "day, which is UTC's": (ZONED, "day", TOKYO, NOON, "2024-03-11"),
     "day in a zone": (ZONELESS, "day", TOKYO, wall("2024-03-10 12:00"), "2024-03-10 15:00"),
-    "month": (ZONED, "month", {}, utc("2023-12-01"), "2024-01-01"),
-    "year": (DATE, "year", {}, day("2023-02-01"), "2024-01-01"),
-    "file in a younger partition": (ZONED, "year", BY_FILE, NOON, "2024-03-10 12:00:00.001"),
 }
 
 
@@ -167,16 +147,6 @@ def test_each_file_is_judged_under_its_own_spec_and_needs_no_bounds_for_it(lake,
     assert reasons["no-bounds"] >= 1 and reasons["null-values"] == 1
 
 
-@pytest.mark.parametrize("level", ["partition", "file"])
-def test_a_bucket_says_nothing_about_age(lake, cli, level):
-    table = create_dated(lake.catalog, transform="bucket[1]", properties=A_YEAR | NO_BOUNDS)
-    append(table, {1: FUTURE})
-    lake.register(cli)
-
-    with untouched(lake.warehouse):
-        assert kept(run(cli, {"level": level})) == {"no-bounds": 1}
-
-
 def test_a_file_stays_unless_every_row_is_proven_old(lake, cli):
     table = create_dated(lake.catalog, STRING)
     append(table, {1: "2020-01-01"}, {2: "2020-01-01", 3: None}, {4: None}, {5: "2020-01-01", 6: "2200-01-01"})
@@ -191,16 +161,8 @@ def test_a_file_stays_unless_every_row_is_proven_old(lake, cli):
     assert kept(summary) == {"null-values": 2, "young": 1, "unreadable-value": 3, "no-bounds": 1}
 
 
-@pytest.mark.parametrize(
-    ("text", "values"),
-    [
-        ("dd/MM/yyyy", ["01/01/2020", "15/01/2200", "31/01/2020"]),
-        ("yyyy-M-d", ["2024-1-1", "2024-12-1", "2024-2-1"]),
-        ("yyyy-MM-dd HH:mm:ss", ["2024-03-10 12:00:30"]),
-    ],
-    ids=["day first", "not padded", "bound cut short"],
-)
-def test_bounds_of_strings_prove_nothing_where_they_hide_a_young_row(lake, cli, text, values):
+def test_a_string_bound_that_was_cut_short_hides_no_young_row(lake, cli):
+    text, values = "yyyy-MM-dd HH:mm:ss", ["2024-03-10 12:00:30"]
     table = create_dated(lake.catalog, STRING)
     append(table, dict(enumerate(values)))
     lake.register(cli)

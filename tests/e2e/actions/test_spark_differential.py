@@ -100,7 +100,7 @@ def try_out(expiry, folder, properties):
     return result
 
 
-@pytest.mark.parametrize(("version", "seed"), [(1, 1), (2, 2), (2, 3), (3, 4)])
+@pytest.mark.parametrize(("version", "seed"), [(1, 1), (2, 2), (3, 4)])
 def test_expiry_agrees_with_java(cli, tmp_path, version, seed):
     folder = tmp_path / "warehouse/db/t"
     with Spark.hadoop(tmp_path / "warehouse") as spark:

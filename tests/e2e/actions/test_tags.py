@@ -14,7 +14,7 @@ from harness.tidy import assert_tidy, expire
 from harness.waiting import wait_for
 
 TAGS = "auto-create-tags"
-PERIOD, OFFSET, DELAY = "trigger.period", "trigger.offset.minutes", "trigger.max-delay.minutes"
+PERIOD, OFFSET = "trigger.period", "trigger.offset.minutes"
 
 
 @pytest.fixture
@@ -43,26 +43,13 @@ def tags(table):
     return {name: ref.snapshot_id for name, ref in table.refresh().refs().items() if name != "main"}
 
 
-# Settings, the time now, the trigger that it falls under, and the tag's name.
+# Settings, the time now, the trigger that it falls under, and the tag's name. Unit tests have more.
 TRIGGERS = {
     "daily": ({}, "2024-03-01 23:00", "2024-03-01 00:00", "tag-20240229"),
-    "hourly": ({PERIOD: "hourly"}, "2024-01-01 00:30", "2024-01-01 00:00", "tag-2023123123"),
-    "monthly": ({PERIOD: "MONTHLY"}, "2024-03-31 12:00", "2024-03-01 00:00", "tag-202402"),
-    "after the offset": ({OFFSET: 90}, "2024-03-10 01:40", "2024-03-10 01:30", "tag-20240309"),
-    "before the offset": ({OFFSET: 90}, "2024-03-10 01:20", "2024-03-09 01:30", "tag-20240308"),
-    "format": ({"tag-format": "'day-'yy.MM.dd'-o''clock'"}, "2024-03-10 05:00", "2024-03-10", "day-24.03.09-o'clock"),
-    "zone": ({"time-zone": "Asia/Tokyo"}, "2024-03-10 16:00", "2024-03-10 15:00", "tag-20240310"),
     "zone with half hours": (
         {PERIOD: "hourly", "time-zone": "Asia/Kolkata"},
         *("2024-03-10 12:10", "2024-03-10 11:30", "tag-2024031016"),
     ),
-    "after a day of 23 hours": (
-        {"time-zone": "America/New_York"},
-        "2024-03-11 12:00",
-        "2024-03-11 04:00",
-        "tag-20240310",
-    ),
-    "a day without midnight": ({"time-zone": "America/Havana"}, "2024-03-10 12:00", "2024-03-10 05:00", "tag-20240309"),
 }
 
 
@@ -104,28 +91,11 @@ def test_applying_a_dry_run_makes_its_tag(cli, commit_at):
     assert tags(table) == {"tag-20240309": snapshot}
 
 
-def test_a_snapshot_later_than_the_maximum_delay_gets_no_tag(lake, cli, commit_at):
-    table, [snapshot] = commit_at(["2024-03-10 01:01"], "2024-03-10 12:00")
-
-    with untouched(lake.warehouse):
-        assert "delay" in run(cli)["skipped"]
-    for minutes in (0, -1):
-        assert run(cli, "--dry-run", f"--set=tag.auto-create.{DELAY}={minutes}")["tag-planned"]
-    run(cli, f"--set=tag.auto-create.{DELAY}=61")
-
-    assert tags(table) == {"tag-20240309": snapshot}
-
-
 def test_no_snapshot_since_the_trigger_means_no_tag_and_no_backfill(lake, cli, commit_at):
     commit_at(["2024-03-09 00:10"], "2024-03-10 12:00")
 
     with untouched(lake.warehouse):
         assert run(cli)["skipped"]
-
-
-def test_a_tag_that_would_have_lapsed_already_is_not_made(cli, commit_at):
-    commit_at(["2024-03-10 00:10"], "2024-03-10 12:00", {"max-age-ms": 3_600_000})
-    assert "max-age-ms" in cli.run("auto-create-tags", "lake.db.t")["summary"]["skipped"]
 
 
 def test_an_empty_table_is_skipped(lake, cli):

@@ -119,8 +119,8 @@ def test_all_runs_the_actions_that_each_table_has_settings_for(lake, cli):
         ("lake.db.enabled", SWEEP),
     ]
     assert actions(cli.run("ALL", "lake.db.bare", settings={"snapshot.keep.duration": "9d"})) == [EXPIRE]
-    done = cli("run", "all", "lake.db.bare", status=None)
-    assert "settings" in done.stdout + done.stderr
+    done = cli("run", "all", "lake.db.bare")
+    assert "no table has settings for any action" in done.stderr
 
 
 def test_all_refuses_a_table_whose_switch_cannot_be_read(lake, cli):
@@ -135,7 +135,8 @@ def test_all_goes_by_the_properties_that_a_table_has_now(lake, cli):
     lake.register(cli)
     table.transaction().set_properties({"table-expire.enabled": "false"}).commit_transaction()
     with untouched(lake.warehouse):
-        cli("run", "all", "lake.db.t", status=None)
+        done = cli("run", "all", "lake.db.t")
+    assert "no table has settings for any action" in done.stderr and cli.processes() == []
 
 
 def test_all_works_on_a_table_that_has_no_catalog(lake, cli):

@@ -148,11 +148,16 @@ def test_a_listing_that_is_cut_short_is_never_taken_as_whole(lake, cli):
         return Response(200, response.body[: len(response.body) // 2], response.headers)
 
     lake.create()
-    lake.plant()
+    orphans = lake.plant()
     lake.register(cli, lake.properties | {"io.max-tries": "2"})
     lake.proxy.rule = lambda request: cut(request) if is_listing(request) else None
     with lake.removing():
-        cli.run(SWEEP, TABLE, status=1)
+        process = cli.run(SWEEP, TABLE, status=1)
+    assert "could not list" in process["failMessage"], process["failMessage"]
+
+    lake.proxy.rule = lambda _: None
+    with lake.removing(orphans):
+        cli.run(SWEEP, TABLE)
 
 
 def test_a_batch_whose_answer_is_lost_counts_each_file_once(lake, cli):

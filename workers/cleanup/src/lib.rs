@@ -16,6 +16,8 @@ mod job;
 pub mod journal;
 mod reachability;
 mod safety;
+#[cfg(test)]
+mod testing;
 
 pub use error::{Error, Result};
 pub use inspect::{explain, verify};

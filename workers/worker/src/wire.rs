@@ -1,7 +1,7 @@
 //! Conversions between the cleanup's types and the API's messages.
 
 use icesweep_cleanup::journal::{
-    Batch, Entry, Fate, FormerTable, Kind, KnownTable, LastSeen, Neighbour, NewSnapshot, Outcome, Rows, State,
+    Batch, Entry, Fate, FormerTable, Kind, KnownTable, LastSeen, Neighbour, Outcome, PendingSnapshot, Rows, State,
     Surroundings, Trash,
 };
 use icesweep_lake::catalog::CatalogConfig;
@@ -173,7 +173,7 @@ pub(crate) fn batch_from(batch: v1::Batch) -> Option<Batch> {
         },
         succession: batch
             .new_snapshot
-            .map(|new| NewSnapshot { snapshot_id: new.snapshot_id, parent_id: new.parent_snapshot_id }),
+            .map(|new| PendingSnapshot { snapshot_id: new.snapshot_id, parent_id: new.parent_snapshot_id }),
         unused: Unused {
             schema_ids: batch.schema_ids.into_iter().collect(),
             spec_ids: batch.partition_spec_ids.into_iter().collect(),

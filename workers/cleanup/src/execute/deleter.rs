@@ -10,7 +10,7 @@ use super::lost_refs::{self, Verdict};
 use super::permit::{Permit, Unbroken};
 use super::put_back::{self, Done, put_back};
 use super::saved_plan::SavedPlan;
-use super::{new_snapshots, trash};
+use super::{pending_snapshots, trash};
 use crate::error::Failures;
 use crate::journal::plan::Plan;
 use crate::journal::{Batch, BatchId, Entry, Kind, Outcome, Selection, Settlement, State};
@@ -59,7 +59,7 @@ impl<'a> Deleter<'a> {
         let (dropping, mut inherited): (Vec<_>, Vec<_>) =
             unsettled.into_iter().partition(|(_, batch)| batch.succession.is_some());
         // Now, since an expiry may remove the snapshot that shows what became of them.
-        new_snapshots::settle_by_head(job, dropping, &guarded.table).await?;
+        pending_snapshots::settle_by_head(job, dropping, &guarded.table).await?;
         if let Some(reason) = guarded.damage_hold()? {
             let count = inherited.len();
             inherited.retain(|(_, batch)| batch.base_metadata.is_none());

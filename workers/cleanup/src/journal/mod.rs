@@ -13,11 +13,11 @@ mod surroundings;
 use async_trait::async_trait;
 use icesweep_lake::{Place, Table};
 
-pub use self::record::{Batch, BatchId, Entry, Kind, NewSnapshot, Outcome, Rows, Settlement, State, Trash};
+pub use self::record::{Batch, BatchId, Entry, Kind, Outcome, PendingSnapshot, Rows, Settlement, State, Trash};
 pub use self::surroundings::{Fate, FormerTable, Freshness, Health, KnownTable, LastSeen, Neighbour, Surroundings};
 
-#[deprecated(note = "renamed to `NewSnapshot`")]
-pub type Succession = NewSnapshot;
+#[deprecated(note = "renamed to `PendingSnapshot`")]
+pub type Succession = PendingSnapshot;
 
 #[derive(Debug, thiserror::Error)]
 pub enum JournalError {

@@ -18,7 +18,7 @@ pub struct Batch {
     pub removal: Removal,
     pub trash: Option<Trash>,
     /// Set if the files are not to be deleted, but dropped from the table by this snapshot.
-    pub succession: Option<NewSnapshot>,
+    pub succession: Option<PendingSnapshot>,
     /// In a saved plan only.
     pub unused: Unused,
     /// In a saved plan only: a name and its snapshot.
@@ -27,7 +27,7 @@ pub struct Batch {
 
 /// A snapshot that a job is about to commit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct NewSnapshot {
+pub struct PendingSnapshot {
     pub snapshot_id: i64,
     pub parent_id: i64,
 }

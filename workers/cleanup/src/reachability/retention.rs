@@ -210,3 +210,120 @@ fn check_ref(name: &str, reference: &SnapshotRef) -> Result<()> {
         None => Ok(()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{history, properties, settings};
+
+    const DAY: i64 = 86_400_000;
+    const NOW: i64 = 100 * DAY;
+
+    /// Snapshots 1 to 5 are 9, 7, 5, 3 and 1 days old.
+    fn table() -> Metadata {
+        history(&[9, 7, 5, 3, 1].map(|days| NOW - days * DAY))
+    }
+
+    fn with_ref(name: &str, reference: SnapshotRef) -> Metadata {
+        let mut metadata = table();
+        metadata.refs.insert(name.to_owned(), reference);
+        metadata
+    }
+
+    fn at(snapshot_id: i64, kind: RefKind) -> SnapshotRef {
+        SnapshotRef { snapshot_id, kind, ..SnapshotRef::default() }
+    }
+
+    fn decide(metadata: &Metadata, pairs: &[(&str, &str)]) -> Retention {
+        Retention::decide(metadata, &settings("history.expire.", pairs), NOW, None).unwrap()
+    }
+
+    fn expired(metadata: &Metadata, pairs: &[(&str, &str)]) -> Vec<i64> {
+        decide(metadata, pairs).removal.snapshot_ids.into_iter().collect()
+    }
+
+    const NO_AGE: (&str, &str) = ("max-snapshot-age-ms", "0");
+
+    #[test]
+    fn a_snapshot_goes_once_it_is_both_too_old_and_past_the_count() {
+        assert_eq!(expired(&table(), &[]), [1, 2]);
+        assert_eq!(expired(&table(), &[("max-snapshot-age-ms", "431999999")]), [1, 2, 3]);
+        assert_eq!(expired(&table(), &[("min-snapshots-to-keep", "4")]), [1]);
+        assert_eq!(expired(&table(), &[NO_AGE]), [1, 2, 3, 4]);
+        assert!(expired(&history(&[]), &[NO_AGE]).is_empty());
+    }
+
+    #[test]
+    fn a_tag_keeps_one_snapshot_and_a_branch_goes_by_its_own_retention() {
+        assert_eq!(expired(&with_ref("t", at(2, RefKind::Tag)), &[NO_AGE]), [1, 3, 4]);
+        let two = SnapshotRef { min_snapshots_to_keep: Some(2), ..at(3, RefKind::Branch) };
+        assert_eq!(expired(&with_ref("b", two), &[NO_AGE]), [1, 4]);
+        let four_days = SnapshotRef { max_snapshot_age_ms: Some(4 * DAY), ..at(5, RefKind::Branch) };
+        assert_eq!(expired(&with_ref("main", four_days), &[("max-snapshot-age-ms", "30d")]), [1, 2, 3]);
+    }
+
+    #[test]
+    fn a_ref_lapses_by_its_snapshots_age_but_main_never_does() {
+        let removal = decide(&with_ref("t", at(2, RefKind::Tag)), &[("max-ref-age-ms", "1")]).removal;
+        assert_eq!((removal.ref_names, removal.snapshot_ids), (["t".to_owned()].into(), [1, 2].into()));
+        let lasting = SnapshotRef { max_ref_age_ms: Some(7 * DAY), ..at(2, RefKind::Tag) };
+        assert_eq!(expired(&with_ref("t", lasting), &[("max-ref-age-ms", "1")]), [1]);
+    }
+
+    #[test]
+    fn a_snapshot_on_no_branch_stays_while_it_is_young() {
+        let rolled_back = with_ref("main", at(1, RefKind::Branch));
+        assert_eq!(expired(&rolled_back, &[("max-snapshot-age-ms", "4d")]), [2, 3]);
+    }
+
+    #[test]
+    fn a_hold_keeps_its_snapshot_and_the_way_back_to_it() {
+        let flink = [("flink.max-committed-checkpoint-id", "1"), ("flink.job-id", "j")];
+        let kafka = [("kafka.connect.offsets.g", "{}")];
+        for (summary, reason) in
+            [(&flink[..], Reason::FlinkJob("j".into())), (&kafka, Reason::KafkaConnect("g".into()))]
+        {
+            let mut metadata = table();
+            // Past the seven days of the checkpoint retention.
+            metadata.snapshots[0].summary = properties(summary);
+            assert_eq!(expired(&metadata, &[NO_AGE]), [1, 2, 3, 4]);
+            metadata.snapshots[1].summary = properties(summary);
+            metadata.snapshots[2].summary = properties(summary);
+            assert_eq!(expired(&metadata, &[NO_AGE]), [1, 2]);
+            assert_eq!(decide(&metadata, &[NO_AGE]).holds(), [format!("2 kept for {reason}")]);
+        }
+    }
+
+    #[test]
+    fn the_last_commit_that_was_not_maintenance_stays() {
+        let mut metadata = table();
+        metadata.snapshots[3].summary = properties(&[("snapshot.producer", "OPTIMIZE")]);
+        metadata.snapshots[4].summary = properties(&[("snapshot.producer", DATA_EXPIRY_MARK)]);
+        assert_eq!(expired(&metadata, &[NO_AGE]), [1, 2]);
+    }
+
+    #[test]
+    fn nothing_outside_a_saved_plan_goes() {
+        let (metadata, limit) =
+            (with_ref("t", at(1, RefKind::Tag)), Removal { snapshot_ids: [1, 2, 5].into(), ..Removal::default() });
+        let settings = settings("history.expire.", &[NO_AGE, ("max-ref-age-ms", "1")]);
+        let removal = Retention::decide(&metadata, &settings, NOW, Some(&limit)).unwrap().removal;
+        assert_eq!((removal.snapshot_ids, removal.ref_names.len()), ([2].into(), 0));
+    }
+
+    #[test]
+    fn a_cycle_of_parents_ends_and_a_ref_that_keeps_nothing_is_refused() {
+        let mut cyclic = table();
+        cyclic.snapshots[0].parent_snapshot_id = Some(5);
+        assert_eq!(expired(&cyclic, &[]), [1, 2]);
+        let none = with_ref("b", SnapshotRef { min_snapshots_to_keep: Some(0), ..at(3, RefKind::Branch) });
+        let error = Retention::decide(&none, &Settings::default(), NOW, None).unwrap_err();
+        assert_eq!(error.to_string(), "ref \"b\" has min-snapshots-to-keep=0: expected at least 1");
+    }
+
+    #[test]
+    fn the_next_change_is_when_a_snapshot_next_passes_an_age() {
+        assert_eq!(next_change_ms(&history(&[NOW - 3 * DAY]), &Settings::default(), NOW).unwrap(), NOW + 2 * DAY);
+        assert_eq!(next_change_ms(&history(&[NOW - 8 * DAY]), &Settings::default(), NOW).unwrap(), i64::MAX);
+    }
+}

@@ -62,3 +62,51 @@ fn unused_schemas(
     });
     needless.map(|schema| schema.id).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::properties;
+
+    /// Schemas 0 to 3 have the columns 1, 1 and 2, 1, and 1 and 3. The last is current. Spec 7 is on column 2.
+    fn unused(
+        schema_ids: &[Option<i64>],
+        unused_specs: &[i64],
+        equality_deletes: Option<&str>,
+        is_v2: bool,
+    ) -> Vec<i64> {
+        let column = |id: &i64| json!({"id": id, "name": format!("c{id}"), "type": "long"});
+        let schemas = [&[1][..], &[1, 2], &[1], &[1, 3]].into_iter().enumerate();
+        let schemas: Vec<_> = schemas
+            .map(|(id, ids)| json!({"schema-id": id, "fields": ids.iter().map(column).collect::<Vec<_>>()}))
+            .collect();
+        let specs = json!([{"spec-id": 7, "fields": [{"name": "p", "transform": "identity", "source-id": 2}]}]);
+        let layout = json!({"schemas": schemas, "current-schema-id": 3, "partition-specs": specs});
+        let summary = properties(equality_deletes.map(|total| ("total-equality-deletes", total)).as_slice());
+        let snapshot = |id: &Option<i64>| Snapshot { schema_id: *id, summary: summary.clone(), ..Snapshot::default() };
+        let snapshots: Vec<Snapshot> = schema_ids.iter().map(snapshot).collect();
+        let (layout, unused_specs) = (serde_json::from_value(layout).unwrap(), unused_specs.iter().copied().collect());
+        unused_schemas(&layout, &snapshots.iter().collect::<Vec<_>>(), &unused_specs, is_v2).into_iter().collect()
+    }
+
+    #[test]
+    fn the_current_schema_stays_and_so_do_those_of_retained_snapshots() {
+        assert_eq!(unused(&[], &[7], None, true), [0, 1, 2]);
+        assert_eq!(unused(&[Some(0), Some(2)], &[7], Some("0"), true), [1]);
+    }
+
+    #[test]
+    fn a_snapshot_that_names_no_schema_may_use_any() {
+        assert!(unused(&[Some(3), None], &[7], Some("0"), true).is_empty());
+    }
+
+    #[test]
+    fn a_dropped_column_stays_known_while_a_spec_or_an_equality_delete_may_name_it() {
+        assert_eq!(unused(&[Some(3)], &[], Some("0"), true), [0, 2]);
+        assert_eq!(unused(&[Some(3)], &[7], Some("4"), true), [0, 2]);
+        assert_eq!(unused(&[Some(3)], &[7], None, true), [0, 2]);
+        assert_eq!(unused(&[Some(3)], &[7], None, false), [0, 1, 2]);
+    }
+}

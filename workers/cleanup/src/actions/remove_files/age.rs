@@ -17,6 +17,9 @@ use crate::{Error, Job, Result};
 /// March 1973. A smaller long is more likely a count of seconds, a date such as 20240310, or no time at all.
 const EARLIEST_LONG_MS: i64 = 100_000_000_000;
 
+/// A transform of the column, and the value that a file has for it.
+type PartitionValue<'a> = (&'a str, Option<&'a Datum>);
+
 #[derive(PartialEq)]
 pub(crate) struct AgeRule {
     pub by_partition: bool,
@@ -55,10 +58,7 @@ impl AgeRule {
         let settings = job.settings(table);
         let column = column_named(table, &settings.required(&names::DATA_FIELD, Settings::text)?)?;
         let retention_ms = millis(settings.required(&names::DATA_RETENTION, Settings::duration)?);
-        let reading = reading_of(&column, &settings)?;
-        let is_moment = column.kind.starts_with("timestamptz") || matches!(reading, Reading::Number { .. });
-        let zone = Some(settings.zone(&names::DATA_ZONE)?).filter(|_| !is_moment).unwrap_or(Zone::UTC);
-        let by_partition = settings.choice(&names::DATA_LEVEL)? == "partition";
+        let rule = AgeRule::for_column(column, &settings)?;
 
         let base_ms = match settings.choice(&names::DATA_BASE)? {
             "CURRENT_TIME" => Some(job.now_ms),
@@ -76,7 +76,16 @@ impl AgeRule {
         }
         let was_rolling = earlier.map(|earlier| earlier.rolling_retention_ms.is_some());
         let rolling_retention_ms = was_rolling.unwrap_or(base_ms >= job.now_ms).then_some(retention_ms);
-        Ok(Some(AgeRule { by_partition, column, reading, zone, cutoff_ms, rolling_retention_ms }))
+        Ok(Some(AgeRule { cutoff_ms, rolling_retention_ms, ..rule }))
+    }
+
+    /// A rule by which nothing has expired yet.
+    fn for_column(column: Column, settings: &Settings) -> Result<Self> {
+        let reading = reading_of(&column, settings)?;
+        let is_moment = column.kind.starts_with("timestamptz") || matches!(reading, Reading::Number { .. });
+        let zone = Some(settings.zone(&names::DATA_ZONE)?).filter(|_| !is_moment).unwrap_or(Zone::UTC);
+        let by_partition = settings.choice(&names::DATA_LEVEL)? == "partition";
+        Ok(AgeRule { by_partition, column, reading, zone, cutoff_ms: i64::MIN, rolling_retention_ms: None })
     }
 
     pub(super) fn column_id(&self) -> i64 {
@@ -89,8 +98,17 @@ impl AgeRule {
     }
 
     pub(super) fn judge(&self, file: &FileEntry, spec: Option<&Spec>) -> Result<(), Unexpired> {
-        let by_partition = self.partition_end(file, spec)?;
-        let by_bounds = self.bounds_end(&file.bounds);
+        let fields = spec.iter().flat_map(|spec| &spec.fields).filter(|field| field.source_id == Some(self.column.id));
+        self.judge_values(fields.map(|field| (field.transform.as_str(), file.partition.value(field.id))), &file.bounds)
+    }
+
+    fn judge_values<'a>(
+        &self,
+        partition: impl Iterator<Item = PartitionValue<'a>>,
+        bounds: &Bounds,
+    ) -> Result<(), Unexpired> {
+        let by_partition = self.partition_end(partition)?;
+        let by_bounds = self.bounds_end(bounds);
         let end_ms = match (by_partition, by_bounds) {
             (Some(partition), Ok(bounds)) if !self.by_partition => partition.min(bounds),
             (Some(partition), _) => partition,
@@ -102,13 +120,12 @@ impl AgeRule {
     }
 
     /// `None` if the partition says nothing about time.
-    fn partition_end(&self, file: &FileEntry, spec: Option<&Spec>) -> Result<Option<i64>, Hold> {
-        let fields = spec.iter().flat_map(|spec| &spec.fields);
+    fn partition_end<'a>(&self, partition: impl Iterator<Item = PartitionValue<'a>>) -> Result<Option<i64>, Hold> {
         let mut ends = Vec::new();
-        for field in fields.filter(|field| field.source_id == Some(self.column.id) && field.transform != "void") {
-            match file.partition.value(field.id) {
+        for (transform, value) in partition.filter(|(transform, _)| *transform != "void") {
+            match value {
                 Some(Datum::Null) => return Err(Hold::NullValues),
-                value => ends.extend(value.and_then(|value| self.transformed_end(&field.transform, value))),
+                value => ends.extend(value.and_then(|value| self.transformed_end(transform, value))),
             }
         }
         Ok(ends.into_iter().min())
@@ -235,4 +252,139 @@ fn reading_of(column: &Column, settings: &Settings) -> Result<Reading> {
             )));
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{ms, settings};
+
+    const BY_FILE: (&str, &str) = ("level", "file");
+    const SECONDS: (&str, &str) = ("datetime-number-format", "TIMESTAMP_S");
+    const TOKYO: (&str, &str) = ("time-zone", "Asia/Tokyo");
+    const NEW_YORK: (&str, &str) = ("time-zone", "America/New_York");
+    const NOON: &str = "2024-03-10 12:00";
+
+    #[derive(Default)]
+    struct File {
+        partition: Option<(&'static str, Datum)>,
+        bounds: Bounds,
+    }
+
+    fn partition(transform: &'static str, value: Datum) -> File {
+        File { partition: Some((transform, value)), ..File::default() }
+    }
+
+    fn between(lower: impl AsRef<[u8]>, upper: impl AsRef<[u8]>) -> File {
+        let bounds = Bounds { lower: Some(lower.as_ref().into()), upper: Some(upper.as_ref().into()), nulls: Some(0) };
+        File { partition: None, bounds }
+    }
+
+    fn up_to(number: i64) -> File {
+        between(number.to_le_bytes(), number.to_le_bytes())
+    }
+
+    fn pattern(text: &str) -> (&str, &str) {
+        ("datetime-string-pattern", text)
+    }
+
+    fn micros(time: &str) -> i64 {
+        ms(time) * 1_000
+    }
+
+    fn days(date: &str) -> i64 {
+        ms(date) / 86_400_000
+    }
+
+    /// Why the file stays, if it does.
+    fn hold(kind: &str, pairs: &[(&str, &str)], file: &File, cutoff_ms: i64) -> Option<Hold> {
+        let column = Column { id: 1, name: "at".to_owned(), kind: kind.to_owned(), is_required: false };
+        let rule = AgeRule { cutoff_ms, ..AgeRule::for_column(column, &settings("data-expire.", pairs)).unwrap() };
+        let partition = file.partition.iter().map(|(transform, value)| (*transform, Some(value)));
+        rule.judge_values(partition, &file.bounds).err().map(|unexpired| unexpired.hold)
+    }
+
+    #[track_caller]
+    fn expires_at(end: &str, kind: &str, pairs: &[(&str, &str)], file: File) {
+        assert_eq!([ms(end) - 1, ms(end)].map(|cutoff| hold(kind, pairs, &file, cutoff)), [Some(Hold::Young), None]);
+    }
+
+    #[test]
+    fn a_timestamp_or_a_date_expires_when_its_unit_has_ended() {
+        expires_at(NOON, "timestamptz", &[TOKYO], up_to(micros(NOON) - 1));
+        expires_at("2024-03-10 12:00:00.001", "timestamptz", &[], up_to(micros(NOON)));
+        expires_at(NOON, "timestamptz_ns", &[TOKYO], up_to(micros(NOON) * 1_000 - 1));
+        expires_at(NOON, "timestamp", &[TOKYO], up_to(micros("2024-03-10 21:00") - 1));
+        // Clocks show this time twice.
+        expires_at("2024-11-03 06:30", "timestamp", &[NEW_YORK], up_to(micros("2024-11-03 01:30") - 1));
+        let date = (days("2024-03-10") as i32).to_le_bytes();
+        expires_at("2024-03-11", "date", &[], between(date, date));
+        // The column has been widened since.
+        expires_at("2024-03-11", "timestamp", &[], between(date, date));
+    }
+
+    #[test]
+    fn a_partition_expires_when_its_period_has_ended() {
+        let (day, number) = (|| Datum::Number(days("2024-03-10")), Datum::Number);
+        expires_at("2024-03-11 04:00", "date", &[NEW_YORK], partition("identity", day()));
+        expires_at("1969-12-01", "date", &[], partition("month", number(-2)));
+        expires_at("2024-03-10 13:00", "timestamptz", &[], partition("hour", number(ms(NOON) / 3_600_000)));
+        expires_at("2024-03-11", "timestamptz", &[TOKYO], partition("day", day()));
+        expires_at("2024-03-10 15:00", "timestamp", &[TOKYO], partition("day", day()));
+        expires_at("2024-01-01", "timestamptz", &[], partition("month", number(53 * 12 + 11)));
+        expires_at("2024-01-01", "date", &[], partition("year", number(53)));
+    }
+
+    #[test]
+    fn a_long_counts_milliseconds_or_seconds() {
+        let seconds = || Datum::Number(ms(NOON) / 1_000);
+        expires_at("2024-03-10 12:00:00.001", "long", &[TOKYO], up_to(ms(NOON)));
+        expires_at("2024-03-10 12:00:01", "long", &[SECONDS], partition("identity", seconds()));
+        expires_at("2024-03-10 13:00", "long", &[SECONDS], partition("truncate[3600]", seconds()));
+        for other_unit in [ms("2200-01-01") / 1_000, 22_000_101] {
+            assert_eq!(hold("long", &[], &up_to(other_unit), ms(NOON)), Some(Hold::UnreadableValue));
+        }
+    }
+
+    #[test]
+    fn a_string_stands_for_the_smallest_unit_of_its_pattern() {
+        let text = |text: &str| partition("identity", Datum::Bytes(text.into()));
+        expires_at("2024-03-01", "string", &[], text("2024-02-29"));
+        expires_at("2024-03-10 15:00", "string", &[TOKYO, pattern("yyyyMMdd")], between("20240310", "20240310"));
+        expires_at(NOON, "string", &[pattern("yyyy-MM-dd'T'HH")], text("2024-03-10T11"));
+        expires_at(NOON, "string", &[pattern("yyyy-MM-dd HH:mm:ss")], text("2024-03-10 11:59:59"));
+        expires_at("2024-03-01", "string", &[pattern("yyyy-MM")], text("2024-02"));
+        expires_at("2024-03-11", "string", &[pattern("dd/MM/yyyy")], text("10/03/2024"));
+    }
+
+    #[test]
+    fn bounds_of_strings_prove_nothing_where_they_may_hide_a_young_row() {
+        let hold =
+            |text, lower, upper| hold("string", &[pattern(text)], &between(lower, upper), ms("2024-03-10 12:00:10"));
+        assert_eq!(hold("dd/MM/yyyy", "01/01/2020", "31/01/2020"), Some(Hold::UnreadableValue));
+        assert_eq!(hold("yyyy-M-d", "2024-1-1", "2024-2-1"), Some(Hold::UnreadableValue));
+        assert_eq!(hold("yyyy-MM-dd", "", "2020-01-01"), Some(Hold::UnreadableValue));
+        // Writers cut bounds to 16 characters.
+        assert_eq!(hold("yyyy-MM-dd HH:mm:ss", "2024-03-10 12:00", "2024-03-10 12:01"), Some(Hold::Young));
+    }
+
+    #[test]
+    fn only_the_file_level_takes_an_old_file_out_of_a_young_partition() {
+        let file = || File { bounds: up_to(micros(NOON)).bounds, ..partition("year", Datum::Number(54)) };
+        expires_at("2024-03-10 12:00:00.001", "timestamptz", &[BY_FILE], file());
+        assert_eq!(hold("timestamptz", &[], &file(), ms("2024-06-01")), Some(Hold::PartitionNotExpired));
+    }
+
+    #[test]
+    fn a_file_stays_unless_every_row_is_proven_old() {
+        let hold = |file: File| hold("timestamptz", &[BY_FILE], &file, i64::MAX);
+        let with_nulls = |nulls| File { bounds: Bounds { nulls, ..up_to(0).bounds }, partition: None };
+        assert_eq!(
+            [Some(0), Some(1), None].map(with_nulls).map(hold),
+            [None, Some(Hold::NullValues), Some(Hold::NoBounds)]
+        );
+        assert_eq!(hold(partition("day", Datum::Null)), Some(Hold::NullValues));
+        assert_eq!(hold(partition("bucket[4]", Datum::Number(0))), Some(Hold::NoBounds));
+        assert_eq!(hold(File { bounds: up_to(0).bounds, ..partition("void", Datum::Null) }), None);
+    }
 }

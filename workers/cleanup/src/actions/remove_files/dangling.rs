@@ -63,7 +63,25 @@ fn scheme_of(place: &Place) -> Option<&str> {
     place.as_str().split_once("://").map(|(scheme, _)| scheme)
 }
 
+/// What the rules need to know of a delete file.
+struct Deletes<'a> {
+    kind: DeleteKind,
+    sequence: i64,
+    /// `None` if it applies to all partitions.
+    partition: Option<u64>,
+    /// `None` if they are not known.
+    targets: Option<&'a [Target]>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum DeleteKind {
+    Equality,
+    Position,
+    Vector,
+}
+
 /// The data files that stay, as sequence numbers.
+#[derive(Default)]
 pub(super) struct Survivors {
     by_path: HashMap<PathHash, i64>,
     oldest_in_partition: HashMap<u64, i64>,
@@ -83,7 +101,7 @@ impl Survivors {
             }
         }
         let has_deletes = contents.deletes().next().is_some();
-        Survivors { by_path: HashMap::new(), oldest_in_partition: HashMap::new(), oldest: None, vectors, has_deletes }
+        Survivors { vectors, has_deletes, ..Survivors::default() }
     }
 
     pub(super) fn add(&mut self, file: &DataFile) {
@@ -99,15 +117,25 @@ impl Survivors {
         minimums.into_iter().for_each(|oldest| *oldest = sequence.min(*oldest));
     }
 
-    pub(super) fn need(&self, deletes: &FileEntry, spec: Option<&Spec>, targets: &Targets) -> bool {
-        let oldest = match spec.is_none_or(Spec::is_unpartitioned) {
-            true => self.oldest,
-            false => self.oldest_in_partition.get(&deletes.partition.key()).copied(),
-        };
-        if deletes.content == Content::EqualityDeletes {
+    pub(super) fn need(&self, file: &FileEntry, spec: Option<&Spec>, targets: &Targets) -> bool {
+        self.are_touched_by(&Deletes {
+            kind: match file.content {
+                Content::EqualityDeletes => DeleteKind::Equality,
+                _ if file.offset.is_some() => DeleteKind::Vector,
+                _ => DeleteKind::Position,
+            },
+            sequence: file.sequence,
+            partition: spec.filter(|spec| !spec.is_unpartitioned()).map(|_| file.partition.key()),
+            targets: targets.0.get(&key(file)).and_then(Option::as_deref),
+        })
+    }
+
+    fn are_touched_by(&self, deletes: &Deletes<'_>) -> bool {
+        let oldest = deletes.partition.map_or(self.oldest, |key| self.oldest_in_partition.get(&key).copied());
+        if deletes.kind == DeleteKind::Equality {
             return oldest.is_some_and(|oldest| oldest < deletes.sequence);
         }
-        let Some(Some(targets)) = targets.0.get(&key(deletes)) else {
+        let Some(targets) = deletes.targets else {
             return oldest.is_some_and(|oldest| oldest <= deletes.sequence);
         };
         targets.iter().any(|target| {
@@ -115,8 +143,66 @@ impl Survivors {
                 target.place.is_none_or(|place| self.by_path.get(&place).is_some_and(|data| *data <= deletes.sequence));
             // A vector holds all the earlier position deletes of its data file.
             let is_superseded =
-                deletes.offset.is_none() && self.vectors.get(&target.spelling) > Some(&deletes.sequence);
+                deletes.kind == DeleteKind::Position && self.vectors.get(&target.spelling) > Some(&deletes.sequence);
             is_live && !is_superseded
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::DeleteKind::{Equality, Position, Vector};
+    use super::*;
+    use crate::journal::hold::Hold;
+
+    /// Partition 1 has `a` and `b`, with the sequence numbers 3 and 7. Partition 2 has `c`, with 5. `b` has a vector.
+    fn applies(kind: DeleteKind, sequence: i64, partition: Option<u64>, targets: Option<&[&str]>) -> bool {
+        let vectors = [(PathHash::of("b"), 9)].into();
+        let mut survivors = Survivors { vectors, has_deletes: true, ..Survivors::default() };
+        for (path, partition, sequence) in [("b", 1, 7), ("a", 1, 3), ("c", 2, 5)] {
+            let verdict = Err(Hold::Live.into());
+            survivors.add(&DataFile { path: PathHash::of(path), partition, sequence, size: 1, verdict });
+        }
+        let target = |path: &&str| Target {
+            place: (*path != "elsewhere").then(|| PathHash::of(path)),
+            spelling: PathHash::of(path),
+        };
+        let targets: Option<Vec<Target>> = targets.map(|paths| paths.iter().map(target).collect());
+        survivors.are_touched_by(&Deletes { kind, sequence, partition, targets: targets.as_deref() })
+    }
+
+    #[test]
+    fn equality_deletes_need_older_data_in_their_partition() {
+        let in_partition = |sequence, partition| applies(Equality, sequence, Some(partition), None);
+        assert_eq!([in_partition(4, 1), in_partition(3, 1)], [true, false]);
+        assert_eq!([in_partition(6, 2), in_partition(5, 2), in_partition(99, 3)], [true, false, false]);
+    }
+
+    #[test]
+    fn unpartitioned_deletes_apply_to_every_partition() {
+        assert_eq!([applies(Equality, 4, None, None), applies(Equality, 3, None, None)], [true, false]);
+        assert_eq!([applies(Position, 3, None, None), applies(Position, 2, None, None)], [true, false]);
+    }
+
+    #[test]
+    fn position_deletes_that_cannot_be_read_stay_while_their_partition_has_data_that_is_no_newer() {
+        assert_eq!([applies(Position, 5, Some(2), None), applies(Position, 4, Some(2), None)], [true, false]);
+    }
+
+    #[test]
+    fn position_deletes_go_with_the_last_file_that_they_name() {
+        for kind in [Position, Vector] {
+            let naming = |sequence, paths| applies(kind, sequence, Some(1), Some(paths));
+            assert_eq!([naming(3, &["gone", "a"]), naming(3, &["gone"]), naming(3, &[])], [true, false, false]);
+            // A newer file has taken the path. A path that cannot be placed may be any file's.
+            assert_eq!([naming(2, &["a"]), naming(2, &["elsewhere"])], [false, true]);
+        }
+    }
+
+    #[test]
+    fn only_a_newer_vector_replaces_position_deletes() {
+        let on_b = |kind, sequence| applies(kind, sequence, Some(1), Some(&["b"]));
+        assert_eq!([on_b(Position, 8), on_b(Position, 9), on_b(Vector, 8)], [false, true, true]);
+        assert!(applies(Position, 8, Some(1), Some(&["a", "b"])));
     }
 }

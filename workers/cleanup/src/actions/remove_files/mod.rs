@@ -20,10 +20,10 @@ use self::choice::Choice;
 use self::contents::Contents;
 use self::dangling::Targets;
 use super::maintenance::{Context, Maintenance};
-use crate::execute::new_snapshots::{Recorded, settle, settle_by_head};
+use crate::execute::pending_snapshots::{Recorded, settle, settle_by_head};
 use crate::execute::{Committer, Proposal, SavedPlan, old_versions};
 use crate::journal::plan::Plan;
-use crate::journal::{Batch, NewSnapshot, Selection};
+use crate::journal::{Batch, PendingSnapshot, Selection};
 use crate::{Error, Job, Phase, Result};
 
 /// How the two actions differ.
@@ -123,7 +123,7 @@ impl<S: Selector> Proposal for RemoveFiles<S> {
         let files = files.iter().map(|(manifest, file)| (&**manifest, &**file)).collect();
         let dropping = Dropping { files, totals: self.contents.totals(), producer: S::PRODUCER };
         let snapshot = base.draft_without(parent, &dropping, job.now_ms).await?;
-        let succession = Some(NewSnapshot { snapshot_id: snapshot.snapshot_id, parent_id: parent.snapshot_id });
+        let succession = Some(PendingSnapshot { snapshot_id: snapshot.snapshot_id, parent_id: parent.snapshot_id });
         for batch in plan.into_batches(base, None) {
             let batch = Batch { succession, ..batch };
             self.drafted.push((job.journal.record(&batch, false).await?, batch));

@@ -79,6 +79,12 @@ impl Keyring {
         Keyring { properties, traffic, vendor, held: Arc::new(grants.map(Held::new).unwrap_or_default().into()) }
     }
 
+    /// Puts a stand-in in the place of the bucket `s3://b`.
+    #[cfg(test)]
+    pub(super) async fn substitute(&self, bucket: Arc<dyn Bucket>) {
+        self.held.lock().await.buckets.insert(("s3".to_owned(), "b".to_owned(), None), bucket);
+    }
+
     pub(super) async fn bucket(self: &Arc<Self>, place: &Place, object: Object<'_>) -> Result<Arc<dyn Bucket>> {
         if let Some(mut held) = self.held.try_lock().ok().filter(|held| !held.is_due()) {
             return self.open(&mut held, place, object);

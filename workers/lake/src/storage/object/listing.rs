@@ -160,3 +160,155 @@ impl ObjectStores {
         Ok(None)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+    use std::sync::Mutex;
+
+    use async_trait::async_trait;
+    use bytes::Bytes;
+    use futures::TryStreamExt;
+
+    use super::super::bucket::Bucket;
+    use super::*;
+    use crate::place::Object;
+
+    const PAGE: usize = 4;
+
+    #[derive(Default)]
+    struct FakeBucket {
+        keys: Vec<String>,
+        /// As in a directory bucket, which promises no order.
+        is_reversed: bool,
+        /// Changes a page, or fails it.
+        fault: Option<fn(&Query, Page) -> io::Result<Page>>,
+        queries: Mutex<Vec<Query>>,
+    }
+
+    fn only_lists<T>() -> io::Result<T> {
+        Err(io::Error::other("a walk only lists"))
+    }
+
+    #[async_trait]
+    impl Bucket for FakeBucket {
+        async fn list(&self, query: &Query) -> io::Result<Page> {
+            self.queries.lock().unwrap().push(query.clone());
+            let shown = self.keys.iter().filter_map(|key| {
+                let slash = key.strip_prefix(&query.prefix)?.find('/').filter(|_| query.is_shallow);
+                Some(slash.map_or((key.as_str(), false), |slash| (&key[..=query.prefix.len() + slash], true)))
+            });
+            let mut shown: Vec<_> = shown.collect::<BTreeSet<_>>().into_iter().collect();
+            if self.is_reversed {
+                shown.reverse();
+            }
+            let start = query.token.as_ref().map_or(0, |token| token.parse().unwrap());
+            let mut page =
+                Page { next: (start + PAGE < shown.len()).then(|| (start + PAGE).to_string()), ..Page::default() };
+            for (key, is_folder) in shown.into_iter().skip(start).take(PAGE) {
+                match is_folder {
+                    true => page.folders.push(key.to_owned()),
+                    false => page.objects.push((key.to_owned(), FileStat { size: 1, modified_ms: None })),
+                }
+            }
+            match self.fault {
+                Some(fault) => fault(query, page),
+                None => Ok(page),
+            }
+        }
+
+        fn bulk_size(&self) -> usize {
+            1
+        }
+
+        async fn get(&self, _: &str, _: Option<u64>) -> io::Result<Vec<u8>> {
+            only_lists()
+        }
+
+        async fn head(&self, _: &str) -> io::Result<FileStat> {
+            only_lists()
+        }
+
+        async fn put(&self, _: &str, _: Bytes, _: bool) -> io::Result<bool> {
+            only_lists()
+        }
+
+        async fn copy(&self, _: Object<'_>, _: u64, _: &str) -> io::Result<()> {
+            only_lists()
+        }
+
+        async fn delete(&self, _: &str) -> io::Result<()> {
+            only_lists()
+        }
+
+        async fn delete_many(&self, _: &[&str]) -> io::Result<Option<Vec<io::Result<()>>>> {
+            only_lists()
+        }
+    }
+
+    /// The keys that a walk of `s3://b/t` shows, sorted, and the queries that it made.
+    async fn walked(bucket: FakeBucket) -> Result<(Vec<String>, Vec<Query>)> {
+        let (stores, bucket) =
+            (ObjectStores::new(Default::default(), Arc::default(), None, Some(Vec::new())), Arc::new(bucket));
+        stores.keyring.substitute(bucket.clone()).await;
+        let found = walk(stores, &Place::parse("s3://b/t").unwrap(), Arc::new(|name| name.starts_with('_')))
+            .try_concat()
+            .await?;
+        let key = |found| if let Found::File(place, _) = found { Some(place.object()?.key.to_owned()) } else { None };
+        let mut keys: Vec<String> = found.into_iter().filter_map(key).collect();
+        keys.sort();
+        Ok((keys, bucket.queries.lock().unwrap().clone()))
+    }
+
+    fn files_in(folders: &[&str], each: usize) -> Vec<String> {
+        folders.iter().flat_map(|folder| (0..each).map(move |number| format!("t/{folder}/{number:02}"))).collect()
+    }
+
+    #[tokio::test]
+    async fn hidden_names_folder_marks_dot_segments_and_siblings_are_no_files() {
+        let keys = ["t/a", "t/d/", "t/d/b", "t/_h/c", "t/d/_e", "t/d/../f", "t2/g", "t"].map(str::to_owned).into();
+        assert_eq!(walked(FakeBucket { keys, ..FakeBucket::default() }).await.unwrap().0, ["t/a", "t/d/b"]);
+    }
+
+    #[tokio::test]
+    async fn small_folders_take_one_flat_listing() {
+        let keys = files_in(&["a", "b", "c", "d"], PAGE + 1);
+        let (found, queries) = walked(FakeBucket { keys: keys.clone(), ..FakeBucket::default() }).await.unwrap();
+        assert_eq!(found, keys);
+        assert_eq!(queries.iter().map(|query| query.prefix.as_str()).collect::<Vec<_>>(), ["t/"; 5]);
+    }
+
+    #[tokio::test]
+    async fn a_listing_that_splits_shows_each_key_once_in_any_order() {
+        let mut keys = [files_in(&["a/x", "a/y", "c"], 4 * PAGE + 1), vec!["t/b".to_owned()]].concat();
+        keys.sort();
+        for is_reversed in [false, true] {
+            let bucket = FakeBucket { keys: keys.clone(), is_reversed, ..FakeBucket::default() };
+            let (found, queries) = walked(bucket).await.unwrap();
+            assert_eq!(found, keys);
+            assert!(["t/a/", "t/c/"].iter().all(|folder| queries.iter().any(|query| query.prefix == *folder)));
+        }
+    }
+
+    #[tokio::test]
+    async fn a_listing_stays_flat_if_its_subfolders_do_not_fit_on_one_page() {
+        let keys = [files_in(&["a"], 4 * PAGE), files_in(&["b", "c", "d", "e"], 1)].concat();
+        let (found, queries) = walked(FakeBucket { keys: keys.clone(), ..FakeBucket::default() }).await.unwrap();
+        assert_eq!(found, keys);
+        assert!(queries.iter().all(|query| query.prefix == "t/") && queries.iter().any(|query| query.is_shallow));
+    }
+
+    #[tokio::test]
+    async fn a_page_that_fails_or_repeats_fails_the_walk() {
+        let cause = async |fault| {
+            let bucket = FakeBucket { keys: files_in(&["a", "b"], PAGE), fault: Some(fault), ..FakeBucket::default() };
+            icesweep_settings::cause_chain(&walked(bucket).await.unwrap_err())
+        };
+        assert!(
+            cause(|query, page| if query.token.is_some() { Err(io::Error::other("reset")) } else { Ok(page) })
+                .await
+                .contains("reset")
+        );
+        assert!(cause(|_, page| Ok(Page { next: Some("4".to_owned()), ..page })).await.contains("the same page"));
+    }
+}

@@ -2,14 +2,14 @@
 
 use icesweep_lake::Table;
 
-use crate::journal::{Batch, BatchId, NewSnapshot, Outcome, Settlement, State};
+use crate::journal::{Batch, BatchId, Outcome, PendingSnapshot, Settlement, State};
 use crate::{Job, Result};
 
 pub(crate) type Recorded = Vec<(BatchId, Batch)>;
 
 /// Settles what earlier attempts left, and returns the batches whose snapshot may still land.
 pub(crate) async fn settle_by_head(job: &Job, batches: Recorded, head: &Table) -> Result<Recorded> {
-    let has_landed = |batch: NewSnapshot| {
+    let has_landed = |batch: PendingSnapshot| {
         let is_there = head.metadata.snapshots.iter().any(|snapshot| snapshot.snapshot_id == batch.snapshot_id);
         (is_there || head.metadata.current_snapshot_id != Some(batch.parent_id)).then_some(is_there)
     };
@@ -20,7 +20,7 @@ pub(crate) async fn settle_by_head(job: &Job, batches: Recorded, head: &Table) -
 pub(crate) async fn settle(
     job: &Job,
     batches: Recorded,
-    has_landed: impl Fn(NewSnapshot) -> Option<bool>,
+    has_landed: impl Fn(PendingSnapshot) -> Option<bool>,
 ) -> Result<Recorded> {
     let mut undecided = Recorded::new();
     for (id, batch) in batches {
