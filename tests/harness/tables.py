@@ -11,6 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.table import StaticTable, Table
+from pyiceberg.table.update import SetLocationUpdate
 
 from harness.product import Cli
 from harness.waiting import wait_for
@@ -87,6 +88,10 @@ class Lake:
         table.overwrite(rows(range(10, 20)))
         backdate(local(table.location()))
         return table
+
+    def relocate(self, table: Table, location: Path) -> None:
+        """As `ALTER TABLE … SET LOCATION` does: new files go there, and the old ones stay where they are."""
+        self.catalog.commit_table(table, (), (SetLocationUpdate(location=f"file://{location}"),))
 
     def create_in_folder(self, name: str = "t", properties: Mapping[str, str] = {}) -> Path:
         """The same as a filesystem (Hadoop) table, at `warehouse/db/NAME`."""

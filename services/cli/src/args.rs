@@ -247,7 +247,7 @@ pub enum ProcessCommand {
     Watch { id: i64 },
     /// Stop a process.
     Cancel { id: i64 },
-    /// Carry out a saved plan, less whatever fails fresh checks.
+    /// Carry out a saved plan. Whatever fails a fresh check is left out.
     Apply(FollowUp),
     /// Copy a process's files back from the trash.
     Restore(FollowUp),
@@ -255,6 +255,7 @@ pub enum ProcessCommand {
 
 #[derive(Args)]
 pub struct FollowUp {
+    /// The id of the earlier process.
     pub id: i64,
     #[command(flatten)]
     pub submission: Submission,

@@ -171,3 +171,34 @@ def test_a_cleanups_own_damage_pauses_the_table_though_the_copy_back_fails(s3_la
     cli("process", "restore", failed["processId"])
     cli("table", "verify", "lake.db.t")
     assert not damage(cli) and read_snapshots(table)[table.current_snapshot().snapshot_id] == [*NEWEST_ROWS, 99]
+
+
+@pytest.mark.parametrize("finder", [SWEEP, EXPIRE])
+def test_a_loss_in_the_history_does_not_hide_one_in_the_head(lake, cli, finder):
+    table = lake.create()
+    file = data_file(table)
+    file.unlink()
+    local(table.snapshots()[0].manifest_list).unlink()
+    lake.register(cli)
+
+    with untouched(lake.warehouse):
+        assert f"{file} is missing" in cli.run(finder, "lake.db.t", settings=EXPIRE_ALL, status=1)["failMessage"]
+
+    assert damage(cli) == f"{file} is missing"
+    assert_expiry_is_held(cli, table)
+
+
+@pytest.mark.parametrize("name", ["t", "renamed"])
+def test_damage_follows_a_table_to_a_new_location(lake, cli, name):
+    table = lake.create()
+    old = local(table.location())
+    data_file(table).unlink()
+    lake.register(cli)
+    cli("table", "verify", "lake.db.t", status=1)
+    table.transaction().set_properties({"write.data.path": str(old / "data")}).commit_transaction()
+    if name != "t":
+        table = lake.catalog.rename_table("db.t", f"db.{name}")
+    lake.relocate(table, lake.warehouse / "elsewhere")
+
+    with untouched(old):
+        assert_expiry_is_held(cli, table.refresh(), f"lake.db.{name}")

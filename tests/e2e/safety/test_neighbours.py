@@ -305,3 +305,51 @@ def test_one_refusal_names_all_its_causes(lake, other, cli):
     lake.register(cli)
     message = refusal(cli, host)
     assert all(cause in message for cause in ["lake.db.one", "lake.db.two", uuid_of(stranger)])
+
+
+def test_a_table_that_moves_to_an_unknown_catalog_and_is_written_before_anyone_notices_is_not_dead(lake, other, cli):
+    host = lake.create()
+    guest = lake.create("guest", location=local(host.location()) / "data/guest")
+    lake.register(cli)
+    lake.catalog.drop_table("db.guest")
+    other.catalog.register_table("db.guest", guest.metadata_location).append(rows([1]))
+    backdate(lake.warehouse)
+    assert f"{DEAD}={uuid_of(guest)}" in refusal(cli, host)
+
+
+def test_a_neighbour_that_is_renamed_and_relocated_between_discoveries_keeps_what_it_left(lake, cli):
+    host = lake.create()
+    move_in(host, lake)
+    lake.register(cli)
+    guest = lake.catalog.rename_table("db.guest", "db.renamed")
+    guest.transaction().remove_properties("write.data.path").commit_transaction()
+    lake.relocate(guest, lake.warehouse / "elsewhere")
+    message = refusal(cli, host)
+    assert "lake.db.renamed" in message and "still needs files here" in message
+
+
+def test_removing_a_catalog_first_looks_for_its_newest_tables(lake, other, cli):
+    host = lake.create()
+    lake.register(cli)
+    add_other(cli, other)
+    move_in(host, other)
+    assert "not guarded" not in cli("catalog", "remove", "other").stderr
+    assert "other.db.guest" in refusal(cli, host)
+
+
+def test_removing_a_catalog_that_is_down_says_what_is_not_guarded(rest, cli):
+    rest.create()
+    cli("catalog", "add", "other", *rest.flags, "-pio.max-tries=1")
+    with rest.proxy.applying(reset):
+        assert "not guarded" in cli("catalog", "remove", "other").stderr
+    assert cli.json("catalog", "list")["catalogs"] == []
+
+
+def test_a_neighbour_whose_data_folder_is_a_link_is_seen(lake, cli):
+    host, guest = lake.create(), lake.create("guest")
+    data, target = local(guest.location()) / "data", local(host.location()) / "data/guest"
+    data.rename(target)
+    data.symlink_to(target)
+    backdate(lake.warehouse)
+    lake.register(cli)
+    assert "lake.db.guest" in refusal(cli, host)

@@ -234,3 +234,20 @@ def test_a_newer_version_from_a_writer_that_keeps_no_log_keeps_its_files(lake, c
 
     assert not orphan.exists() and read_snapshots(real.refresh()) == before
     assert "another catalog" in cli.run(EXPIRE, "lake.db.t", settings=EXPIRE_ALL)["summary"]["skipped"]
+
+
+def test_a_former_owner_does_not_cover_a_table_of_its_format_further_down(lake, cli):
+    folder = local(lake.create().location())
+    plant(folder / "_delta_log/00000000000000000000.json")
+    write_deltalake(folder / "data/live", rows([1]))
+    backdate(folder)
+    lake.register(cli)
+    with untouched(folder):
+        assert "data/live" in cli.run(SWEEP, "lake.db.t", settings={FORMER: "delta"}, status=1)["failMessage"]
+
+
+@pytest.mark.parametrize("above", ["schema/schema-a", "copy-table-staging-1"])
+def test_the_folders_above_a_table_are_no_signs(lake, cli, above):
+    table = lake.create(location=lake.warehouse / above / "t")
+    lake.register(cli)
+    assert_is_cleaned(cli, table)

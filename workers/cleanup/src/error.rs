@@ -16,15 +16,18 @@ pub enum Error {
     /// A guard stopped the job. The text names the cause and the way out.
     #[error("{0}")]
     Refused(String),
-    #[error("known table {name} may share this table's location, and could not be checked")]
+    #[error(
+        "known table {name} may share this table's location, and could not be checked (repair it, or drop it from its \
+         catalog if its files here may go)"
+    )]
     NeighbourUnreadable {
         name: String,
         #[source]
         cause: lake::Error,
     },
     #[error(
-        "{doubt}, and discovery could not find out: {}. Mend that, leave out what cannot be read with \
-         discovery.exclude, or remove that catalog",
+        "{doubt}, and discovery could not find out: {}. Mend that. If you are sure that no table there keeps files here, \
+         you can instead leave it out with discovery.exclude, or remove that catalog",
         gaps.join("; ")
     )]
     DiscoveryIncomplete { doubt: String, gaps: Vec<String> },

@@ -111,9 +111,9 @@ impl Table {
         self.folders("metadata", &["write.metadata.path"])
     }
 
-    /// The folders outside its location that the table's properties send files to.
+    /// The folders outside its location that the table's properties, or a symlink, send files to.
     pub fn outside_folders(&self) -> Vec<Place> {
-        let folders = self.data_folders().into_iter().chain(self.metadata_folders());
+        let folders = self.data_folders().into_iter().chain(self.metadata_folders()).map(|folder| folder.real());
         folders.filter(|folder| !folder.is_at_or_below(&self.location)).collect()
     }
 

@@ -80,7 +80,7 @@ pub(crate) fn surroundings(response: OpenTableResponse) -> Surroundings {
     let former = |former: v1::FormerTable| FormerTable {
         fate: match (former.fate(), former.vanish_time) {
             (WireFate::Vanished, _) => Fate::Vanished,
-            (WireFate::Dropped, Some(time)) => Fate::Dropped { vanished_ms: time::epoch_ms(time) },
+            (WireFate::Dropped, Some(time)) => Fate::Dropped { last_listed_ms: time::epoch_ms(time) },
             _ => Fate::Unreachable,
         },
         label: former.name,

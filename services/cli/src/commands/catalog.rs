@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use anyhow::Result;
 use icesweep_proto::v1::{
     Catalog, CreateCatalogRequest, DeleteCatalogRequest, ListCatalogsRequest, ListCatalogsResponse, SyncCatalogRequest,
@@ -10,6 +12,8 @@ use crate::client::Client;
 use crate::failure::Usage;
 use crate::output::{Format, Grid, remark};
 use crate::{input, pyiceberg};
+
+const LAST_DISCOVERY_PATIENCE: Duration = Duration::from_secs(15);
 
 pub async fn run(client: &Client, command: CatalogCommand, format: Format) -> Result<()> {
     let print_one = |catalog: Catalog| Ok(format.print(&catalog, [grid(std::slice::from_ref(&catalog), format)])?);
@@ -27,12 +31,17 @@ pub async fn run(client: &Client, command: CatalogCommand, format: Format) -> Re
             outcome
         }
         CatalogCommand::Remove { name } => {
+            // Only the tables that are known stay guarded. A catalog that is down must still be removable.
+            let last_look = tokio::time::timeout(LAST_DISCOVERY_PATIENCE, sync(client, &name)).await;
             let removed = client
                 .call(async |api| api.catalogs().delete_catalog(DeleteCatalogRequest { name: name.clone() }).await)
                 .await?;
             remark(&format!(
                 "removed catalog {name}; its tables and their history are untouched, and their folders stay guarded"
             ));
+            if !last_look.is_ok_and(|synced| synced.is_ok_and(|catalog| catalog.sync_error.is_empty())) {
+                remark("it could not be listed in full just now, so tables that icesweep has not seen are not guarded");
+            }
             Ok(format.print(&removed, [])?)
         }
     }

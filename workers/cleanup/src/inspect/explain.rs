@@ -10,7 +10,7 @@ use icesweep_lake::{self as lake, Place};
 use icesweep_settings::cause_chain;
 
 use crate::actions::clean_orphan_files::search;
-use crate::actions::expire_snapshots;
+use crate::actions::expire_snapshots::{self, Garbage};
 use crate::execute::trash;
 use crate::journal::Entry;
 use crate::journal::files::Tally;
@@ -65,7 +65,7 @@ impl Explanation {
         self.add_retained(job, guarded, &retention).await?;
         self.add_metadata(job, guarded).await?;
 
-        let (plan, mut live) = expire_snapshots::find_garbage(job, guarded, &retention).await?;
+        let Garbage { plan, mut live, .. } = expire_snapshots::find_garbage(job, guarded, &retention).await?;
         let obstacle = guarded.reason_not_to_commit().or(guarded.damage_hold()?);
         self.add("expirable", "", plan.tally(), may_clean && obstacle.is_none());
         self.notes.extend(obstacle);

@@ -51,7 +51,7 @@ pub enum Fate {
     /// Nobody can be asked about it.
     Unreachable,
     /// A complete discovery since then has found it nowhere.
-    Dropped { vanished_ms: i64 },
+    Dropped { last_listed_ms: i64 },
 }
 
 /// Which discovery is new enough.

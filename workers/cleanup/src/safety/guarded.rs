@@ -8,6 +8,7 @@ use icesweep_lake::storage::Child;
 use icesweep_lake::{Place, Table};
 use icesweep_settings::{Action, Settings, duration, names};
 
+use super::damage::check_heads;
 use super::head::reload;
 use super::neighbours::{self, Inquiry};
 use super::owners::{self, Owner};
@@ -134,8 +135,20 @@ impl Guarded {
 
     /// Why nothing that could help to repair the table may go: no snapshot, none of their files, and no trash.
     pub(crate) fn damage_hold(&self) -> Result<Option<String>> {
+        self.hold_for(self.damage.as_deref())
+    }
+
+    /// The same, for an expiry that has come upon lost files in the history. The head may have lost some too.
+    pub(crate) async fn damage_hold_afresh(&self, job: &Job) -> Result<Option<String>> {
+        if self.settings.flag(&names::EXPIRE_DAMAGED)? {
+            return Ok(None);
+        }
+        self.hold_for(check_heads(job, &self.table).await?.as_deref())
+    }
+
+    fn hold_for(&self, damage: Option<&str>) -> Result<Option<String>> {
         let is_overridden = self.settings.flag(&names::EXPIRE_DAMAGED)?;
-        Ok(self.damage.as_ref().filter(|_| !is_overridden).map(|damage| {
+        Ok(damage.filter(|_| !is_overridden).map(|damage| {
             format!(
                 "the table is damaged ({damage}), so its older snapshots and its trash are held; repair it or roll it \
                  back and run `icesweep table verify`, or set {}=true",

@@ -133,8 +133,8 @@ impl<'a> Site<'a> {
                     uuid,
                     format!(
                         "table {name} (UUID {uuid}) was last seen keeping files in this table's folders, and cannot be \
-                         looked up: its catalog has been removed or changed, or its name is too long; add that catalog \
-                         again, or if the table was dropped and its files may go, set {}",
+                         looked up: its catalog has been removed or changed, or its name is too long; if it is still \
+                         in that catalog, add that again, or if the table was dropped and its files may go, set {}",
                         declaring_dead(&self.settings, [uuid])?
                     ),
                 ),

@@ -205,21 +205,33 @@ pub(crate) fn is_in_log_folder(file: &Place) -> bool {
     (file.as_str().contains("/.") || file.as_str().contains("/_")) && file.as_str().split('/').any(is_log_folder)
 }
 
-/// The reason to refuse a sweep, if this file shows a table of another format inside the swept folders.
-pub(super) fn nested_table(file: &Place, settings: &Settings) -> Result<Option<String>> {
-    let shows = |format: &&Format| !format.nested.is_empty() && file.as_str().contains(format.nested);
-    if !FORMATS.iter().any(|format| shows(&format)) {
-        return Ok(None);
-    }
-    Ok(present_formats(settings)?.filter(shows).find_map(|format| {
-        let (root, _) = file.as_str().split_once(format.nested)?;
-        Some(format!("{root} is a {} table inside this one's folders; move it, or {}", format.name, format.way_out()))
-    }))
+/// Splits a path around `sign`. The names of the folders above the table say nothing about its files.
+fn split_at_sign<'a>(table: &Table, file: &'a Place, sign: &str) -> Option<(&'a str, &'a str)> {
+    // Searching is much faster than splitting, and few paths have any sign.
+    let path = Some(file.as_str()).filter(|path| !sign.is_empty() && path.contains(sign))?;
+    let start = file.below(&table.location).map_or(0, |below| path.len() - below.len() - 1);
+    Some(path.split_at(start + path[start..].find(sign)?))
 }
 
-pub(crate) fn staging_folder(file: &Place) -> Option<&str> {
-    let start = file.as_str().contains(STAGING).then(|| file.as_str().find(STAGING))?? + 1;
-    Some(&file.as_str()[..start + file.as_str()[start..].find('/')?])
+/// The reason to refuse a sweep, if this file shows a table of another format inside the swept folders.
+pub(super) fn nested_table(table: &Table, file: &Place, settings: &Settings) -> Result<Option<String>> {
+    for format in &FORMATS {
+        let Some((root, _)) = split_at_sign(table, file, format.nested) else { continue };
+        // A former owner explains only the table's own signs. Another table of that format may be alive.
+        let is_own = table.data_folders().iter().chain([&table.location]).any(|own| own.as_str() == root);
+        if !is_own || present_formats(settings)?.any(|present| present.key == format.key) {
+            return Ok(Some(format!(
+                "{root} is a table of {} inside this one's folders; move it, or remove it if nothing uses it",
+                format.name
+            )));
+        }
+    }
+    Ok(None)
+}
+
+pub(crate) fn staging_folder<'a>(table: &Table, file: &'a Place) -> Option<&'a str> {
+    let (above, from_sign) = split_at_sign(table, file, STAGING)?;
+    Some(&file.as_str()[..above.len() + 1 + from_sign[1..].find('/')?])
 }
 
 /// For a file in a metadata folder whose name is not one that Iceberg gives.

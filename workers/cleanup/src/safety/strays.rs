@@ -21,7 +21,7 @@ pub(crate) struct Survey {
     /// Versions of this table, or of a dead one.
     understood: HashSet<Place>,
     declared_dead: Vec<String>,
-    /// When each table that was dropped here vanished, by its UUID.
+    /// When each table that was dropped here was last seen in its catalog, by its UUID.
     dropped: HashMap<String, i64>,
 }
 
@@ -45,7 +45,7 @@ impl Survey {
     pub(super) async fn of(job: &Job, table: &Table, around: &Surroundings, refusal: &mut Refusal) -> Result<Self> {
         let settings = job.settings(table);
         let dropped = around.former_tables.iter().filter_map(|former| match former.fate {
-            Fate::Dropped { vanished_ms } => Some((former.last_seen.uuid.clone(), vanished_ms)),
+            Fate::Dropped { last_listed_ms } => Some((former.last_seen.uuid.clone(), last_listed_ms)),
             Fate::Vanished | Fate::Unreachable => None,
         });
         let known = Survey {
@@ -91,7 +91,7 @@ impl Survey {
             Err(error) if error.missing_file().is_some() => return Ok(Whose::Nobodys),
             read => read?,
         };
-        // A table that was written after it vanished lives on in a catalog that we do not know.
+        // A table that was written after it was last listed may live on in a catalog that we do not know.
         let was_dropped = |uuid| self.dropped.get(uuid).is_some_and(|ms| identity.last_updated_ms <= Some(*ms));
         Ok(match &identity.table_uuid {
             None if identity.last_updated_ms.is_none() => Whose::Unknown,
@@ -147,10 +147,10 @@ impl Survey {
         in_metadata_folder: bool,
         refusal: &mut Refusal,
     ) -> Result<bool> {
-        if owners::staging_folder(file).is_some() {
+        if owners::staging_folder(table, file).is_some() {
             return Ok(true);
         }
-        if let Some(cause) = owners::nested_table(file, settings)? {
+        if let Some(cause) = owners::nested_table(table, file, settings)? {
             refusal.add(cause);
             return Ok(true);
         }

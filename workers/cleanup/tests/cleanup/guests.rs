@@ -101,7 +101,7 @@ impl Guests {
     /// As a coordinator does it: only the discovery after the one that missed a table calls it dropped.
     pub fn discover(&mut self) {
         self.discoveries += 1;
-        self.former.iter_mut().for_each(|former| former.fate = Fate::Dropped { vanished_ms: now_ms() });
+        self.former.iter_mut().for_each(|former| former.fate = Fate::Dropped { last_listed_ms: now_ms() });
         let found: BTreeMap<_, _> = self.actual.iter().map(|(name, guest)| (*name, guest.seen.clone())).collect();
         for (name, last_seen) in std::mem::replace(&mut self.known, found) {
             if self.known.get(name).is_none_or(|now| now.uuid != last_seen.uuid) {

@@ -92,7 +92,8 @@ fn next_pointer(base: &Table, name: &str) -> String {
 pub(super) fn place_of(name: &TableName, pointer: &str) -> Result<Place> {
     let relative = || {
         format!(
-            "the catalog gives table {name} the relative path {}; register the table again by its absolute path",
+            "the catalog gives table {name} the relative path {}; register the table again by its absolute path, and \
+             make its location absolute so that its writers keep it so",
             quote(pointer)
         )
     };

@@ -193,7 +193,7 @@ impl Search<'_> {
         let is_metadata = self.metadata_folders.iter().any(|folder| place.below(folder).is_some());
         if self.guarded.is_anothers(&place, is_metadata, &mut self.refusal).await? {
             self.found.plan.keep(Hold::OtherOwner, stat.size);
-            self.staging_folders.extend(owners::staging_folder(&place).and_then(Place::parse));
+            self.staging_folders.extend(owners::staging_folder(&self.guarded.table, &place).and_then(Place::parse));
         } else if is_metadata && self.flink.holds_file(place.name(), stat.modified_ms) {
             self.found.plan.keep(Hold::Flink, stat.size);
             self.flink_manifests.push(place);

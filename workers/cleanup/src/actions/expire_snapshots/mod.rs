@@ -52,7 +52,10 @@ impl Maintenance for ExpireSnapshots {
             return Ok(None);
         }
 
-        let (mut plan, live) = find_garbage(job, guarded, &retention).await?;
+        let Garbage { mut plan, live, has_gaps } = find_garbage(job, guarded, &retention).await?;
+        if has_gaps && let Some(reason) = guarded.damage_hold_afresh(job).await? {
+            return Err(Error::Refused(reason));
+        }
         if let Some(saved) = saved {
             saved.limit(job, &mut plan);
         }
@@ -117,8 +120,16 @@ async fn change_for(job: &Job, table: &Table, retention: &Retention, limit: Opti
     Ok(Change { removal: retention.removal.clone(), unused, ..Change::default() })
 }
 
-/// The files that only the removed snapshots reach, and the live set of the retained ones.
-pub(crate) async fn find_garbage(job: &Job, guarded: &Guarded, retention: &Retention) -> Result<(Plan, LiveSet)> {
+pub(crate) struct Garbage {
+    /// Of the files that only the removed snapshots reach.
+    pub plan: Plan,
+    /// Of the retained snapshots.
+    pub live: LiveSet,
+    /// True if a removed snapshot has lost a manifest or its list.
+    has_gaps: bool,
+}
+
+pub(crate) async fn find_garbage(job: &Job, guarded: &Guarded, retention: &Retention) -> Result<Garbage> {
     let table = &guarded.table;
     let (doomed, retained): (Vec<&Snapshot>, Vec<&Snapshot>) = table
         .metadata
@@ -143,7 +154,7 @@ pub(crate) async fn find_garbage(job: &Job, guarded: &Guarded, retention: &Reten
     let mut walker = live.walker.clone();
     walker.walk(table, doomed, Strictness::AllowDamage, &job.report, judge).await?;
     job.report.note_list("gaps", walker.gaps.values());
-    Ok((plan, live))
+    Ok(Garbage { plan, live, has_gaps: !walker.gaps.is_empty() })
 }
 
 fn describe(job: &Job, retention: &Retention, unused: &Unused) {
