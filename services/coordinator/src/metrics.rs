@@ -1,23 +1,10 @@
 //! The coordinator's metrics. Counters count what this coordinator did; gauges describe the whole cluster.
 
-use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::sync::LazyLock;
 
-use axum::Router;
-use axum::routing::get;
-use icesweep_proto::time;
-use icesweep_runtime::metrics::{self, counter, gauge, job_histogram};
+use icesweep_runtime::metrics::{counter, gauge, job_histogram};
 use icesweep_settings::Action;
 use prometheus::{Gauge, HistogramVec, IntCounterVec};
-use tokio::sync::Mutex;
-use tokio::time::{Instant, timeout};
-
-use crate::error::Result;
-use crate::store::Store;
-
-/// The page needs no token, so however often it is asked for, the database is asked this seldom.
-const GAUGE_FRESHNESS: Duration = Duration::from_secs(1);
-const DATABASE_PATIENCE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Metrics {
     pub calls: IntCounterVec,
@@ -29,8 +16,8 @@ pub(crate) struct Metrics {
     pub lease_losses: IntCounterVec,
     pub takeovers: IntCounterVec,
     pub buckets_owned: Gauge,
-    database_up: Gauge,
-    cluster: [Gauge; 11],
+    pub database_up: Gauge,
+    pub cluster: [Gauge; 11],
 }
 
 pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
@@ -78,38 +65,4 @@ pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
 /// Plain SQL can put any text in `process_type`, and labels must stay few.
 pub(crate) fn action_label(process_type: &str) -> &'static str {
     process_type.parse().map_or("unknown", Action::name)
-}
-
-pub(crate) fn routes(store: Store) -> Router {
-    let next_read = Arc::new(Mutex::new(Instant::now()));
-    let page = async move || {
-        let mut next_read = next_read.lock().await;
-        if *next_read <= Instant::now() {
-            let values = timeout(DATABASE_PATIENCE, read_cluster(&store)).await.ok().and_then(Result::ok);
-            METRICS.database_up.set(f64::from(values.is_some()));
-            // They keep their last values in an outage, so that an autoscaler does not take it for an empty queue.
-            METRICS.cluster.iter().zip(values.into_iter().flatten()).for_each(|(gauge, value)| gauge.set(value));
-            *next_read = Instant::now() + GAUGE_FRESHNESS;
-        }
-        metrics::page()
-    };
-    Router::new().route("/metrics", get(page))
-}
-
-/// In the order of [`Metrics::cluster`].
-async fn read_cluster(store: &Store) -> Result<[f64; 11]> {
-    let (queue, status) = (store.queue().await?, store.cluster_status().await?);
-    Ok([
-        queue.pending_count as f64,
-        queue.ready_count as f64,
-        time::duration(queue.oldest_age).as_secs_f64(),
-        queue.running_count as f64,
-        (queue.ready_count + queue.running_count) as f64,
-        status.workers.len() as f64,
-        status.buckets.iter().filter(|bucket| bucket.node_id.is_empty()).count() as f64,
-        status.pauses.len() as f64,
-        store.count_unhealthy_tables().await? as f64,
-        store.count_plans_to_review().await? as f64,
-        store.damaged_tables().await?.len() as f64,
-    ])
 }

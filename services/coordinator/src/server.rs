@@ -14,16 +14,22 @@ use tonic::service::Routes;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
-use crate::config_file::ConfigFile;
-use crate::context::Context;
-use crate::gate::Gate;
-use crate::ids::Ids;
-use crate::listener::{self, Protocol, Tls};
-use crate::options::{Config, Options, Role};
-use crate::ownership::{Holdings, Ownership};
-use crate::store::Store;
-use crate::wakes::{self, Wakes};
-use crate::{api, dashboard, metrics, reconcile};
+use crate::api::gate::Gate;
+use crate::api::grpc::{self, SERVICE_NAMES};
+use crate::api::listener::{self, Protocol, Tls};
+use crate::api::{dashboard, metrics_page};
+use crate::background::ownership::{Owned, Ownership};
+use crate::background::{self, follow_config};
+use crate::cluster::context::Context;
+use crate::cluster::ids::Ids;
+use crate::cluster::membership;
+use crate::cluster::notifier::{self, Notifier, Topic};
+use crate::db::pool::Db;
+use crate::dispatch::recovery;
+use crate::error::Error;
+use crate::inventory::config_file::file::ConfigFile;
+use crate::model::cluster::Role;
+use crate::options::{Config, Options};
 
 const STOP_PATIENCE: Duration = Duration::from_secs(3);
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
@@ -35,7 +41,7 @@ pub struct Coordinator {
     redis: Option<redis::Client>,
     listeners: JoinSet<()>,
     ownership: Option<JoinHandle<()>>,
-    background: JoinSet<()>,
+    duties: JoinSet<()>,
 }
 
 /// A loopback port for the program that hosts a coordinator. Its key opens everything, whatever the tokens and TLS.
@@ -56,55 +62,55 @@ impl Coordinator {
             Role::Server => Some((probes::bind(options.listen).await?, probes::bind(options.http_listen).await?)),
             Role::Foreground => None,
         };
-        let store = Store::open(&database_url, options.buckets, options.timings()).await?;
-        let users_store = store.with_own_connections(&database_url).await?;
-        let (ids, stopping) = (Ids::new(&node_id, &store), CancellationToken::new());
+        let db = Db::open(&database_url, options.buckets, options.timings()).await?;
+        let users_db = db.with_own_connections(&database_url).await?;
+        let (ids, stopping) = (Ids::new(&node_id, &db), CancellationToken::new());
         let mut config_file = options.config.clone().map(ConfigFile::new);
         let has_config_file = config_file.is_some();
         let context = Arc::new(Context {
             node_id,
             role,
             has_config_file,
-            store,
-            users_store,
+            db,
+            users_db,
             ids,
-            wakes: Wakes::default(),
+            notifier: Notifier::default(),
             stopping,
         });
         let (health, health_service) = tonic_health::server::health_reporter();
-        let gate = Gate::new(api::routes(&context)?.add_service(health_service), &options.security)?;
+        let gate = Gate::new(grpc::routes(&context)?.add_service(health_service), &options.security)?;
         if let Some(file) = &mut config_file {
-            file.apply_if_changed(&context.store).await?;
+            file.apply_if_changed(&context.db).await?;
         }
 
-        let (mut listeners, mut background) = (JoinSet::new(), JoinSet::new());
-        let (mut ownership, mut holdings) = (None, None);
+        let (mut listeners, mut duties) = (JoinSet::new(), JoinSet::new());
+        let (mut ownership, mut owned) = (None, None);
         let address = ports.as_ref().map(|(grpc, _)| grpc.local_addr()).transpose()?;
         if let Some((grpc, http)) = ports {
             let (address, http_address) = (grpc.local_addr()?, http.local_addr()?);
             let mut owner = Ownership::new(context.clone(), address.to_string());
             owner.step().await?;
             let (ready, is_ready) = watch::channel(false);
-            background.spawn(report_health(owner.holdings(), health, ready));
-            holdings = Some(owner.holdings());
+            duties.spawn(report_health(owner.owned(), health, ready));
+            owned = Some(owner.owned());
             ownership = Some(tokio::spawn(owner.run()));
 
-            let pages = (probes::routes(is_ready).merge(metrics::routes(context.users_store.clone())))
+            let pages = (probes::routes(is_ready).merge(metrics_page::routes(context.users_db.clone())))
                 .merge(dashboard::routes(gate.clone(), &options.security.http_host));
             let stop = || context.stopping.clone();
             listeners.spawn(listener::serve(grpc, Protocol::Grpc, tls.clone(), gate.clone(), stop()));
             listeners.spawn(listener::serve(http, Protocol::Http, tls.clone(), Routes::from(pages), stop()));
-            background.spawn(follow_credentials(gate.clone(), tls));
+            duties.spawn(follow_credentials(gate.clone(), tls));
             tracing::info!(node = context.node_id, grpc = %address, http = %http_address, "coordinator started");
         }
-        background.spawn(reconcile::run(context.clone(), holdings));
+        background::spawn_duties(&mut duties, &context, owned);
         if let Some(file) = config_file {
-            background.spawn(file.follow(context.clone()));
+            duties.spawn(follow_config::run(file, context.clone()));
         }
         if let Some(client) = &redis {
-            background.spawn(context.wakes.clone().relay(client.clone(), context.node_id.clone()));
+            duties.spawn(context.notifier.clone().relay(client.clone(), context.node_id.clone()));
         }
-        Ok(Coordinator { context, address, gate, redis, listeners, ownership, background })
+        Ok(Coordinator { context, address, gate, redis, listeners, ownership, duties })
     }
 
     /// Where a server serves gRPC.
@@ -124,9 +130,9 @@ impl Coordinator {
     /// Clears up at once after a node that is known to be dead: cancels its foreground runs, hands back its own
     /// worker's jobs and frees its buckets.
     pub async fn expel(&self, node_id: &str) -> anyhow::Result<()> {
-        self.context.store.expel(node_id).await?;
-        self.context.wakes.wake(wakes::Topic::Ownership);
-        self.context.wakes.wake(wakes::Topic::Work);
+        recovery::expel(&self.context.db, node_id).await?;
+        self.context.notifier.wake(Topic::Ownership);
+        self.context.notifier.wake(Topic::Work);
         Ok(())
     }
 
@@ -134,21 +140,21 @@ impl Coordinator {
     pub async fn stop(mut self) {
         let context = &self.context;
         context.stopping.cancel();
-        self.background.shutdown().await;
+        self.duties.shutdown().await;
         let leave = async {
             if let Some(ownership) = self.ownership {
                 // It must not renew what is about to be released.
                 let _ = ownership.await;
-                context.store.remove_node(&context.node_id).await?;
+                membership::remove_node(&context.db, &context.node_id).await?;
             }
             if let Some(client) = &self.redis {
-                wakes::say_goodbye(client, &context.node_id).await;
+                notifier::say_goodbye(client, &context.node_id).await;
             }
             let _ = timeout(STOP_PATIENCE / 10, self.listeners.join_all()).await;
             context.ids.release().await?;
-            context.store.close().await;
-            context.users_store.close().await;
-            Ok::<(), crate::error::Error>(())
+            context.db.close().await;
+            context.users_db.close().await;
+            Ok::<(), Error>(())
         };
         match timeout(STOP_PATIENCE, leave).await {
             Ok(Ok(())) => tracing::info!("coordinator stopped"),
@@ -189,16 +195,16 @@ async fn follow_credentials(gate: Gate, tls: Option<Tls>) {
 }
 
 /// The coordinator is ready while the database answers.
-async fn report_health(mut holdings: watch::Receiver<Holdings>, health: HealthReporter, ready: watch::Sender<bool>) {
+async fn report_health(mut owned: watch::Receiver<Owned>, health: HealthReporter, ready: watch::Sender<bool>) {
     loop {
-        let is_ready = holdings.borrow_and_update().is_in_contact;
+        let is_ready = owned.borrow_and_update().is_in_contact;
         ready.send_replace(is_ready);
-        for service in api::SERVICE_NAMES.into_iter().chain([""]) {
+        for service in SERVICE_NAMES.into_iter().chain([""]) {
             health
                 .set_service_status(service, if is_ready { ServingStatus::Serving } else { ServingStatus::NotServing })
                 .await;
         }
-        if holdings.changed().await.is_err() {
+        if owned.changed().await.is_err() {
             return;
         }
     }

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
+use crate::api::checks::given;
 use crate::error::{Error, Result};
 
 #[derive(Clone, Copy)]
@@ -42,7 +43,7 @@ pub(super) fn key<T: FromStr>(token: &str) -> Result<Option<T>> {
         let text = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(token).ok()?).ok()?;
         Some(text).filter(|text| !text.contains(char::is_control))?.parse().ok()
     };
-    super::given(token).map(|token| parse(token).ok_or_else(bad_token)).transpose()
+    given(token).map(|token| parse(token).ok_or_else(bad_token)).transpose()
 }
 
 /// A key of two numbers, written `first second`.

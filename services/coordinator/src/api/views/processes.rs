@@ -1,0 +1,88 @@
+//! Processes, with their attempts and progress.
+
+use icesweep_proto::time::timestamp;
+use icesweep_proto::v1::attempt::Outcome;
+use icesweep_proto::v1::{self, Attempt, Process, Progress};
+use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, QueryOrder};
+
+use crate::db::entity::{attempt, lock, process};
+use crate::db::pool::Db;
+use crate::db::queries::processes::status_of;
+use crate::db::queries::{self, listing, tables};
+use crate::dispatch::summary::Summary;
+use crate::error::Result;
+use crate::model::json::from_json;
+use crate::model::process::{ProcessFilter, Status};
+use crate::scheduler::pauses;
+
+pub(crate) async fn get(db: &Db, process_id: i64) -> Result<Process> {
+    let row = queries::processes::get(db, process_id).await?;
+    let deletes = row.parameters().is_ok_and(|parameters| parameters.deletes());
+    let mut process = describe(db, vec![row]).await?.pop().unwrap_or_default();
+    if deletes && process.status() == v1::process::Status::Pending {
+        let pause = pauses::covering(&db.pool, process.table_id).await?;
+        process.progress = pause.map(|stage| Progress { stage, ..Default::default() });
+    }
+    let attempts = attempt::Entity::find().filter(attempt::Column::ProcessId.eq(process_id));
+    let attempts = attempts.order_by_asc(attempt::Column::Attempt).all(&db.pool).await?;
+    process.attempts = attempts.into_iter().map(describe_attempt).collect();
+    Ok(process)
+}
+
+pub(crate) async fn get_many(db: &Db, ids: Vec<i64>) -> Result<Vec<Process>> {
+    let rows = process::Entity::find().filter(process::Column::ProcessId.is_in(ids));
+    describe(db, rows.order_by_asc(process::Column::ProcessId).all(&db.pool).await?).await
+}
+
+async fn describe(db: &Db, rows: Vec<process::Model>) -> Result<Vec<Process>> {
+    let table_ids = || rows.iter().map(|row| row.table_id);
+    let tables = tables::find_many(&db.pool, table_ids()).await?;
+    let locks = lock::Entity::find().filter(lock::Column::TableId.is_in(table_ids())).all(&db.pool).await?;
+    let describe = |row: process::Model| Process {
+        process_id: row.process_id,
+        table_id: row.table_id,
+        table: tables.get(&row.table_id).map(|table| table.name()).unwrap_or_default(),
+        status: describe_status(status_of(&row)).into(),
+        retry_number: row.retry_number,
+        create_time: Some(timestamp(row.create_time.timestamp_millis())),
+        finish_time: row.finish_time.map(|time| timestamp(time.timestamp_millis())),
+        process_parameters: from_json(row.process_parameters.as_deref()).unwrap_or_default(),
+        summary: Summary::of(&row).into_properties(),
+        attempts: Vec::new(),
+        progress: (locks.iter().find(|lock| lock.process_id == Some(row.process_id))).map(|lock| Progress {
+            stage: lock.stage.clone(),
+            done: lock.done,
+            total: lock.total,
+        }),
+        scheduled: row.scheduled,
+        dry_run: row.parameters().is_ok_and(|parameters| parameters.dry_run),
+        trace_id: row.span().trace_id(),
+        requester: row.requester.unwrap_or_default(),
+        fail_message: row.fail_message.unwrap_or_default(),
+        process_type: row.process_type,
+    };
+    Ok(rows.into_iter().map(describe).collect())
+}
+
+fn describe_attempt(row: attempt::Model) -> Attempt {
+    Attempt {
+        number: row.attempt,
+        worker_id: row.worker_id,
+        start_time: Some(timestamp(row.started_at)),
+        end_time: row.ended_at.map(timestamp),
+        outcome: row.outcome.as_deref().and_then(Outcome::from_str_name).unwrap_or_default().into(),
+        message: row.message.unwrap_or_default(),
+    }
+}
+
+pub(crate) async fn list(db: &Db, filter: ProcessFilter, limit: u64) -> Result<Vec<Process>> {
+    describe(db, listing::list_processes(db, filter, limit).await?).await
+}
+
+pub(crate) fn status_from(status: v1::process::Status) -> Status {
+    Status::from_name(status.as_str_name())
+}
+
+fn describe_status(status: Status) -> v1::process::Status {
+    v1::process::Status::from_str_name(status.name()).unwrap_or_default()
+}

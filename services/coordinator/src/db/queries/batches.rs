@@ -1,0 +1,63 @@
+//! The states of the journal's batches, and which table and process each belongs to.
+
+use std::collections::BTreeMap;
+
+use sea_orm::sea_query::{Expr, SelectStatement};
+use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QuerySelect, QueryTrait};
+
+use crate::db::entity::{batch, process_batch};
+use crate::db::pool::Db;
+use crate::db::write::upsert;
+use crate::error::Result;
+
+pub(crate) const PLAN: &str = "PLAN";
+/// Nothing is known yet of what became of its files.
+pub(crate) const RECORDED: &str = "RECORDED";
+pub(crate) const PARTLY_SETTLED: &str = "PARTLY_SETTLED";
+pub(crate) const SETTLED: &str = "SETTLED";
+pub(crate) const UNSETTLED: [&str; 2] = [RECORDED, PARTLY_SETTLED];
+
+/// Points the batches of each key at its table's present row, so that a renamed table's trash is still purged.
+pub(crate) async fn follow_tables(database: &impl ConnectionTrait, mut table_ids: BTreeMap<String, i64>) -> Result<()> {
+    use batch::Column::{TableId, TableKey};
+    let pointers = batch::Entity::find().select_only().columns([TableKey, TableId]).distinct();
+    let pointers =
+        pointers.filter(TableKey.is_in(table_ids.keys())).into_tuple::<(String, i64)>().all(database).await?;
+    table_ids.retain(|key, present| pointers.iter().any(|(known, id)| known == key && id != present));
+    for (key, table_id) in table_ids {
+        let batches = batch::Entity::update_many().col_expr(TableId, Expr::val(table_id));
+        batches.filter(TableId.ne(table_id)).filter(TableKey.eq(key)).exec(database).await?;
+    }
+    Ok(())
+}
+
+/// A new attempt plans afresh, so what the last one saved of its plan goes.
+pub(crate) async fn discard_plan(database: &impl ConnectionTrait, process_id: i64) -> Result<()> {
+    let plan =
+        batch::Entity::find().filter(batch::Column::ProcessId.eq(process_id)).filter(batch::Column::State.eq(PLAN));
+    let ids: Vec<i64> = plan.select_only().column(batch::Column::BatchId).into_tuple().all(database).await?;
+    for ids in ids.chunks(500) {
+        process_batch::Entity::delete_many()
+            .filter(process_batch::Column::BatchId.is_in(ids.to_vec()))
+            .exec(database)
+            .await?;
+        batch::Entity::delete_many().filter(batch::Column::BatchId.is_in(ids.to_vec())).exec(database).await?;
+    }
+    Ok(())
+}
+
+pub(crate) fn of_process(process_id: i64) -> sea_orm::Select<batch::Entity> {
+    let linked: SelectStatement = (process_batch::Entity::find().select_only().column(process_batch::Column::BatchId))
+        .filter(process_batch::Column::ProcessId.eq(process_id))
+        .into_query();
+    batch::Entity::find().filter(batch::Column::BatchId.in_subquery(linked))
+}
+
+pub(crate) async fn link(database: &impl ConnectionTrait, process_id: i64, batch_id: i64) -> Result<()> {
+    upsert::<process_batch::Entity>(database, [process_batch::Model { process_id, batch_id }], []).await
+}
+
+/// The row that the table of a process's files has now. A rename gives it another than the process names.
+pub(crate) async fn table_of_files(db: &Db, process_id: i64) -> Result<Option<i64>> {
+    Ok(of_process(process_id).select_only().column(batch::Column::TableId).into_tuple().one(&db.pool).await?)
+}
