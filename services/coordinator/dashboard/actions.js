@@ -5,26 +5,8 @@ import { el, fill, problem, url } from "./dom.js";
 import { counted, size } from "./format.js";
 import { ACTIONS, facts, scopeOf } from "./widgets.js";
 
-/**
- * What each action does, and the settings that decide how much.
- * @type {Record<string, [string, string[]]>}
- */
-const EFFECTS = {
-  "expire-snapshots": [
-    "removes the snapshots that are past their retention, and deletes the files that only they need",
-    ["history.expire.max-snapshot-age-ms", "history.expire.min-snapshots-to-keep"],
-  ],
-  "clean-orphan-files": [
-    "deletes every file that no snapshot needs and that is older than the orphan age",
-    ["clean-orphan-file.min-existing-time-minutes", "safety.min-orphan-age"],
-  ],
-  "clean-dangling-delete-files": ["drops the delete files that apply to no data. No row changes", []],
-  "expire-data": [
-    "drops the rows that are past the retention. Queries will no longer see them",
-    ["data-expire.field", "data-expire.retention-time", "data-expire.level"],
-  ],
-  "auto-create-tags": ["creates this period's tag, if it is due. It deletes no data", []],
-};
+const USUAL_ACTION = "expire-snapshots";
+const ROWS = Object.fromEntries(ACTIONS.map((row) => [row.name, row]));
 
 /**
  * @param {string} label
@@ -89,14 +71,14 @@ async function terms(table, action, overrides = {}) {
   const value = (name) => overrides[name] ?? settings.find((setting) => setting.name === name)?.value ?? "";
   const names = Object.keys(overrides).length
     ? Object.keys(overrides).filter((name) => name.includes("."))
-    : EFFECTS[action][1];
+    : ROWS[action].settings;
   const trash = value("trash.retention");
   const fate = /[1-9]/.test(trash)
     ? `Files stay in the trash for ${trash}, and can be restored until then.`
     : "There is no trash: deleted files cannot be restored.";
   return [
     facts(names.map((name) => [name, value(name) || "not set"])),
-    ACTIONS.indexOf(action) < 2 && el("p", { class: "notice" }, fate),
+    ROWS[action].deletesFiles && el("p", { class: "notice" }, fate),
   ];
 }
 
@@ -105,7 +87,7 @@ export function runControls(table) {
   const choice = el(
     "select",
     { "aria-label": "Action" },
-    ACTIONS.map((action) => el("option", {}, action)),
+    ACTIONS.filter((row) => row.isCleanup).map(({ name }) => el("option", { selected: name === USUAL_ACTION }, name)),
   );
   const dryRun = button("Dry run", () => {
     const action = choice.value;
@@ -116,7 +98,7 @@ export function runControls(table) {
   });
   const run = button("Run", async () => {
     const action = choice.value;
-    const text = `On ${table}, this ${EFFECTS[action][0]}. A dry run would list the files first.`;
+    const text = `On ${table}, this ${ROWS[action].effect}. A dry run would list the files first.`;
     const body = [el("p", {}, text), await terms(table, action)];
     confirm(`Run ${action}?`, body, "Run now", (requestId) => call("SubmitProcess", { table, action, requestId }));
   });

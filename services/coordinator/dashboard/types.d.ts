@@ -119,3 +119,11 @@ interface Answers {
     mostToReclaim: Prospect[];
   };
 }
+
+interface ActionRow {
+  name: string;
+  isCleanup: boolean;
+  deletesFiles: boolean;
+  effect: string;
+  settings: string[];
+}

@@ -3,13 +3,8 @@
 import { el, url } from "./dom.js";
 import { ago, between, count, counted, size, span, words } from "./format.js";
 
-export const ACTIONS = [
-  "expire-snapshots",
-  "clean-orphan-files",
-  "clean-dangling-delete-files",
-  "expire-data",
-  "auto-create-tags",
-];
+/** @type {ActionRow[]} */
+export const ACTIONS = await (await fetch("actions.json")).json();
 
 /** @type {Texts} */
 const TONES = {

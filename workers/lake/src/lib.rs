@@ -18,11 +18,13 @@ mod place;
 mod properties;
 pub mod storage;
 mod table;
+mod table_name;
 
 pub use error::{Error, Folders, Result};
 pub use net::{REQUEST_KINDS, RequestKind, Traffic};
 pub use place::Place;
-pub use table::{Table, TableName};
+pub use table::Table;
+pub use table_name::TableName;
 
 /// Runs blocking or CPU-heavy work away from the async threads. A panic reaches the caller.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

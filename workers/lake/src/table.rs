@@ -1,29 +1,12 @@
-use std::fmt;
 use std::sync::Arc;
 
 use crate::locator::Locator;
 use crate::metadata::{self, Metadata};
 use crate::storage::Storage;
-use crate::{Error, Folders, Place, Result, blocking};
+use crate::{Error, Folders, Place, Result, TableName, blocking};
 
 /// The properties that move data files, newest name first.
 const DATA_PATH_PROPERTIES: [&str; 3] = ["write.data.path", "write.object-storage.path", "write.folder-storage.path"];
-
-/// A table's name within its catalog.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct TableName {
-    /// Levels joined by dots.
-    pub namespace: String,
-    /// For a table without a catalog, its path.
-    pub table: String,
-}
-
-impl fmt::Display for TableName {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let dot = if self.namespace.is_empty() { "" } else { "." };
-        write!(formatter, "{}{dot}{}", self.namespace, self.table)
-    }
-}
 
 /// One version of a table.
 pub struct Table {

@@ -78,7 +78,7 @@ pub(crate) fn surroundings(response: OpenTableResponse) -> Surroundings {
         last_seen: last_seen(source.last_seen),
     };
     let former = |former: v1::FormerTable| FormerTable {
-        fate: match (former.fate(), former.vanish_time) {
+        fate: match (former.fate(), former.list_time) {
             (WireFate::Vanished, _) => Fate::Vanished,
             (WireFate::Dropped, Some(time)) => Fate::Dropped { last_listed_ms: time::epoch_ms(time) },
             _ => Fate::Unreachable,

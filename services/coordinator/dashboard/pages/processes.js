@@ -5,7 +5,7 @@ import { ACTIONS, card, empty, filters, heading, pager, processGrid } from "../w
 const FIELDS = [
   { name: "table", label: "Table", hint: "catalog.namespace.table" },
   { name: "catalog", label: "Catalog" },
-  { name: "action", label: "Action", choices: [...ACTIONS, "restore", "purge-trash"] },
+  { name: "action", label: "Action", choices: ACTIONS.map((row) => row.name) },
   { name: "status", label: "Status", choices: ["PENDING", "RUNNING", "CANCELING", "SUCCESS", "FAILED", "CANCELED"] },
 ];
 

@@ -9,7 +9,7 @@ pub struct Security {
     /// again when it changes.
     #[arg(long, env = "ICESWEEP_TOKENS_FILE", value_name = "FILE")]
     pub tokens_file: Option<PathBuf>,
-    /// More such lines, parted by newlines or commas. Prefer the variable: other users can see flags.
+    /// More such lines, separated by newlines or commas. Prefer the variable: other users can see flags.
     #[arg(long, env = "ICESWEEP_TOKENS", value_name = "LINES", hide_env_values = true)]
     pub tokens: Option<String>,
     /// Serve both addresses over TLS, with this PEM certificate chain. It is read again when it changes.
@@ -24,7 +24,7 @@ pub struct Security {
     /// Listen beyond loopback with neither tokens nor mutual TLS. Whoever connects can delete data and read secrets.
     #[arg(long, env = "ICESWEEP_ALLOW_UNAUTHENTICATED", value_parser = clap::builder::BoolishValueParser::new())]
     pub allow_unauthenticated: bool,
-    /// The names by which browsers reach the dashboard, parted by commas. localhost and IP addresses always work.
+    /// The names by which browsers reach the dashboard, separated by commas. localhost and IP addresses always work.
     #[arg(long, env = "ICESWEEP_HTTP_HOST", value_name = "NAME", value_delimiter = ',')]
     pub http_host: Vec<String>,
 }

@@ -183,7 +183,10 @@ entity!(former, "former_table", {
     pub store: String,
     /// An `icesweep.v1.FormerTable.Fate`.
     pub fate: String,
+    /// When it was found to have gone.
     pub vanished_at: i64,
+    /// When it was last seen under its name.
+    pub listed_at: i64,
 });
 
 entity!(former_place, "former_place", {

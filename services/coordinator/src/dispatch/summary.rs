@@ -7,38 +7,18 @@ use std::collections::BTreeMap;
 use icesweep_proto::fit_message;
 use icesweep_proto::v1::ProcessFile;
 use icesweep_proto::v1::process_file::{Kind, State};
+use icesweep_settings::totals::*;
 use icesweep_settings::{Action, Properties};
 
 use crate::db::entity::process;
 use crate::model::json::{from_json, to_json};
 
-const ORPHAN_DATA: &str = "orphan-data-files-cleaned";
-const ORPHAN_METADATA: &str = "orphan-metadata-files-cleaned";
-const SNAPSHOT_FILES: &str = "snapshot-files-cleaned";
-const SNAPSHOTS: &str = "snapshots-expired";
-const FILES_DELETED: &str = "files-deleted";
-const BYTES_FREED: &str = "bytes-freed";
-const FILES_TRASHED: &str = "files-trashed";
-const BYTES_TRASHED: &str = "bytes-trashed";
-const FILES_TAGGED: &str = "files-tagged";
-const BYTES_TAGGED: &str = "bytes-tagged";
-const FILES_SPARED: &str = "files-spared";
-/// Each a count of files, and their size.
-const DANGLING: [&str; 2] = ["dangling-delete-files-cleaned", "dangling-delete-files-size-bytes"];
-const EXPIRED_DATA: [&str; 2] = ["expired-data-files-cleaned", "expired-data-files-size-bytes"];
-const EXPIRED_DELETES: [&str; 2] = ["expired-delete-files-cleaned", "expired-delete-files-size-bytes"];
-const EXPIRED_ROWS: &str = "expired-rows";
-const TOTALS: &[&[&str]] = &[
-    &[ORPHAN_DATA, ORPHAN_METADATA, SNAPSHOT_FILES, SNAPSHOTS, EXPIRED_ROWS],
-    &[FILES_DELETED, BYTES_FREED, FILES_TRASHED, BYTES_TRASHED, FILES_TAGGED, BYTES_TAGGED, FILES_SPARED],
-    &DANGLING,
-    &EXPIRED_DATA,
-    &EXPIRED_DELETES,
-];
+/// The totals that no action shows while they are zero.
+const SHOWN_ONCE_COUNTED: [&str; 5] = [FILES_TRASHED, BYTES_TRASHED, FILES_TAGGED, BYTES_TAGGED, FILES_SPARED];
 const MAX_NOTES: usize = 100;
 
 fn is_total(key: &str) -> bool {
-    TOTALS.iter().any(|keys| keys.contains(&key))
+    SHOWN_ONCE_COUNTED.contains(&key) || Action::ALL.iter().any(|action| action.totals().contains(&key))
 }
 
 pub(crate) struct Summary {
@@ -72,15 +52,7 @@ impl Summary {
     /// Drops the last attempt's notes, and shows the action's totals even while they are zero.
     pub(crate) fn start_attempt(&mut self, action: Action) {
         self.texts.retain(|key, _| is_total(key));
-        let totals: &[&'static str] = match action {
-            Action::CleanOrphanFiles => &[ORPHAN_DATA, ORPHAN_METADATA, FILES_DELETED, BYTES_FREED],
-            Action::ExpireSnapshots => &[SNAPSHOT_FILES, SNAPSHOTS, FILES_DELETED, BYTES_FREED],
-            Action::PurgeTrash => &[FILES_DELETED, BYTES_FREED],
-            Action::CleanDanglingDeleteFiles => &DANGLING,
-            Action::ExpireData => &[&EXPIRED_DATA[..], &EXPIRED_DELETES, &[EXPIRED_ROWS]].concat(),
-            Action::AutoCreateTags | Action::Restore => &[],
-        };
-        totals.iter().for_each(|key| self.add(key, 0));
+        action.totals().iter().for_each(|key| self.add(key, 0));
     }
 
     pub(crate) fn add_notes(&mut self, notes: &Properties) {

@@ -2,7 +2,7 @@
 
 use icesweep_proto::v1::Catalog;
 use icesweep_runtime::text::redact_uri;
-use icesweep_settings::{Properties, check_catalog_properties, quote};
+use icesweep_settings::{CatalogKind, Properties, check_catalog_properties, quote};
 
 use crate::error::{Error, Result};
 use crate::model::names::as_path;
@@ -39,8 +39,13 @@ pub(crate) fn checked(catalog: Catalog) -> Result<Catalog> {
     };
     let (uri, mut warehouse) = (field(&catalog.uri, "uri"), field(&catalog.warehouse, "warehouse"));
 
-    let kind = match catalog.r#type.trim().to_ascii_lowercase().as_str() {
-        "filesystem" | "hadoop" => {
+    let Some(kind) = CatalogKind::parse(&catalog.r#type) else {
+        let known: Vec<&str> = CatalogKind::ALL.iter().map(|kind| kind.name()).collect();
+        let typed = quote(catalog.r#type.trim());
+        return invalid(format!("catalog type {typed} is not supported; the types are {}", known.join(", ")));
+    };
+    match kind {
+        CatalogKind::Filesystem => {
             let Some(path) = as_path(&warehouse) else {
                 return invalid(format!(
                     "a filesystem catalog needs an absolute path as its warehouse, not {}",
@@ -48,22 +53,19 @@ pub(crate) fn checked(catalog: Catalog) -> Result<Catalog> {
                 ));
             };
             warehouse = path;
-            "filesystem"
         }
-        "sql" | "jdbc" if uri.is_empty() => return invalid("a SQL catalog needs the URI of its database".to_owned()),
-        "sql" | "jdbc" => "sql",
-        kind @ ("rest" | "hive") if uri.is_empty() => {
-            return invalid(format!("a {kind} catalog needs the URI of its server"));
+        CatalogKind::Sql if uri.is_empty() => return invalid("a SQL catalog needs the URI of its database".to_owned()),
+        CatalogKind::Rest | CatalogKind::Hive if uri.is_empty() => {
+            return invalid(format!("a {} catalog needs the URI of its server", kind.name()));
         }
-        "rest" => "rest",
-        "hive" => "hive",
-        "glue" => "glue",
-        other => {
-            return invalid(format!(
-                "catalog type {} is not supported; the types are filesystem, sql, rest, glue and hive",
-                quote(other)
-            ));
-        }
-    };
-    Ok(Catalog { name: name.to_owned(), r#type: kind.to_owned(), uri, warehouse, properties, ..Default::default() })
+        _ => {}
+    }
+    Ok(Catalog {
+        name: name.to_owned(),
+        r#type: kind.name().to_owned(),
+        uri,
+        warehouse,
+        properties,
+        ..Default::default()
+    })
 }

@@ -34,6 +34,7 @@ fn row(catalog: &str, name: &str, (uuid, location): (&str, &str), fate: Fate, no
         store: store_of(location),
         fate: fate.as_str_name().to_owned(),
         vanished_at: now,
+        listed_at: now,
     }
 }
 
@@ -66,6 +67,7 @@ pub(super) async fn retire(database: &impl ConnectionTrait, known: &[&KnownTable
     for table in known.iter().filter(|table| table.identifier.catalog_name != PATH_CATALOG) {
         let identity = (table.state.uuid.as_str(), table.state.location.as_str());
         let row = row(&table.identifier.catalog_name, &table.name(), identity, fate, now);
+        let row = former::Model { listed_at: table.state.seen_at, ..row };
         for own in places.iter().filter(|place| place.table_id == table.id()) {
             kept.push((row.table_key.clone(), own.place.clone()));
             rows.insert(row.table_key.clone(), row.clone());

@@ -36,9 +36,9 @@ pub(crate) async fn find(db: &Db, table_id: i64, folders: &[&str]) -> Result<Ope
     for (row, places) in formers {
         let places: Vec<String> = places.into_iter().map(|key| folder_of(key, location)).collect();
         let same_uuid: Vec<_> = listed.iter().filter(|state| state.uuid == row.uuid).collect();
-        let mut is_renamed = false;
-        for renamed in same_uuid.iter().filter(|state| table_key(&state.uuid, &state.location) == row.table_key) {
-            is_renamed = true;
+        let is_renamed = same_uuid.iter().any(|state| table_key(&state.uuid, &state.location) == row.table_key);
+        // One that has changed its location too may still need its old files.
+        for renamed in &same_uuid {
             named.entry(renamed.table_id).or_default().extend(places.clone());
         }
         let fate = Fate::from_str_name(&row.fate).unwrap_or(Fate::Unreachable);
@@ -53,7 +53,7 @@ pub(crate) async fn find(db: &Db, table_id: i64, folders: &[&str]) -> Result<Ope
             name: row.name,
             last_seen: Some(last_seen),
             fate: fate.into(),
-            vanish_time: Some(timestamp(row.vanished_at)),
+            list_time: Some(timestamp(row.listed_at)),
         }));
     }
     named.remove(&table_id);
@@ -82,7 +82,7 @@ pub(crate) async fn find(db: &Db, table_id: i64, folders: &[&str]) -> Result<Ope
                 name: table.name(),
                 last_seen,
                 fate: Fate::Unreachable.into(),
-                vanish_time: None,
+                list_time: None,
             }),
         }
     }

@@ -46,6 +46,8 @@ pub(crate) async fn save(
         saved.push(KnownTable { state: next_state(&table.state, report, now), identifier: table.identifier });
         olds.push(table.state);
     }
+    let rekeyed = olds.iter().zip(&saved).filter(|(old, new)| old.table_key != new.state.table_key);
+    renames::carry_damage(database, rekeyed.map(|(_, new)| &new.state).collect()).await?;
     let of_schedules =
         |column: &state::Column| matches!(column, state::Column::SettingsFingerprint | state::Column::ScheduleProblem);
     let columns: Vec<_> = state::Column::iter().skip(1).filter(|column| !of_schedules(column)).collect();

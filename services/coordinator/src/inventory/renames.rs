@@ -5,11 +5,12 @@
 use std::collections::BTreeSet;
 
 use sea_orm::sea_query::{Expr, ExprTrait};
-use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QuerySelect};
+use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QuerySelect, QueryTrait};
 
-use crate::db::entity::{process, state};
+use crate::db::entity::{damage, process, state};
 use crate::db::queries::processes::has_status;
 use crate::db::queries::{policies, tables};
+use crate::db::write::upsert;
 use crate::error::Result;
 use crate::model::process::ACTIVE;
 use crate::scheduler::pauses;
@@ -67,6 +68,26 @@ async fn follow_one(database: &impl ConnectionTrait, key: &str) -> Result<()> {
         let column = if is_reused { state::Column::FormerKey } else { state::Column::TableKey };
         let forgotten = state::Entity::update_many().col_expr(column, Expr::val(""));
         forgotten.filter(state::Column::TableId.eq(old.id())).exec(database).await?;
+    }
+    Ok(())
+}
+
+/// Gives tables that have a new key the damage that is on record for their UUID at another location. The caller has not
+/// yet stored these states.
+pub(super) async fn carry_damage(database: &impl ConnectionTrait, mut rekeyed: Vec<&state::Model>) -> Result<()> {
+    rekeyed.retain(|new| !new.uuid.is_empty());
+    if rekeyed.is_empty() {
+        return Ok(());
+    }
+    let damaged_keys = damage::Entity::find().select_only().column(damage::Column::TableKey).into_query();
+    let damaged = (state::Entity::find().filter(state::Column::Uuid.is_in(rekeyed.iter().map(|new| &new.uuid))))
+        .filter(state::Column::TableKey.in_subquery(damaged_keys));
+    for old in damaged.all(database).await? {
+        let Some(row) = damage::Entity::find_by_id(&old.table_key).one(database).await? else { continue };
+        for new in rekeyed.iter().filter(|new| new.uuid == old.uuid) {
+            let copy = damage::Model { table_key: new.table_key.clone(), table_id: new.table_id, ..row.clone() };
+            upsert::<damage::Entity>(database, [copy], []).await?;
+        }
     }
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! How tables are named and told apart.
 
+use icesweep_settings::StoreKind;
+
 /// The `catalog_name` of tables that are known by their paths. No catalog can have this name.
 pub(crate) const PATH_CATALOG: &str = "_path";
 const MAX_NAMESPACE_CHARS: usize = 128;
@@ -43,6 +45,7 @@ pub(crate) fn as_path(text: &str) -> Option<String> {
         return None;
     }
     let scheme = scheme.to_ascii_lowercase();
-    let scheme = if matches!(scheme.as_str(), "s3a" | "s3n") { "s3" } else { &scheme };
+    // Stored names depend on this, so the other stores keep the scheme that was typed.
+    let scheme = if StoreKind::of_scheme(&scheme) == Some(StoreKind::S3) { StoreKind::S3.scheme() } else { &scheme };
     Some(format!("{scheme}://{}", rest.trim_end_matches('/')))
 }

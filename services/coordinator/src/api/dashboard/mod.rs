@@ -13,6 +13,7 @@ use axum::routing::{get, post};
 use http::StatusCode;
 use http::header::{self, HeaderName, HeaderValue};
 use http::uri::Authority;
+use icesweep_settings::Action;
 
 use crate::api::gate::Gate;
 
@@ -62,8 +63,24 @@ pub(crate) fn routes(gate: Gate, host_names: &[String]) -> Router {
         let path = format!("/{}", name.trim_end_matches("index.html"));
         routes = routes.route(&path, get(async move || ([(header::CONTENT_TYPE, kind)], *text)));
     }
+    let actions = action_table();
+    routes = routes.route("/actions.json", get(async move || ([(header::CONTENT_TYPE, "application/json")], actions)));
     let host_names: Arc<[String]> = host_names.iter().filter_map(|name| host_of(name)).collect();
     routes.route_layer(middleware::from_fn_with_state(host_names, guard))
+}
+
+/// What the scripts need to know of each action, so that they name none themselves.
+fn action_table() -> String {
+    let rows = Action::ALL.map(|action| {
+        serde_json::json!({
+            "name": action.name(),
+            "isCleanup": Action::CLEANUPS.contains(&action),
+            "deletesFiles": action.deletes_files(),
+            "effect": action.effect(),
+            "settings": action.deciding_settings(),
+        })
+    });
+    serde_json::Value::from(rows).to_string()
 }
 
 async fn guard(State(host_names): State<Arc<[String]>>, request: Request, next: Next) -> Response {

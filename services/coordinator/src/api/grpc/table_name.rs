@@ -2,7 +2,7 @@
 
 use icesweep_proto::v1::Errand as InspectionKind;
 use icesweep_runtime::text::redact_uri;
-use icesweep_settings::{Properties, quote};
+use icesweep_settings::{CatalogKind, Properties, quote};
 
 use crate::api::gate::{Caller, Rank};
 use crate::api::grpc::state::Api;
@@ -138,7 +138,11 @@ impl Api {
 
     /// A filesystem catalog's table is the same table by its path: one queue, one history, one pause.
     async fn in_warehouse(&self, path: &str, may_look_up: bool) -> Result<Option<KnownTable>> {
-        for catalog in catalogs::list(&self.db, "", None).await?.iter().filter(|catalog| catalog.kind == "filesystem") {
+        for catalog in catalogs::list(&self.db, "", None)
+            .await?
+            .iter()
+            .filter(|catalog| catalog.kind == CatalogKind::Filesystem.name())
+        {
             let Some(below) = path.strip_prefix(&catalog.warehouse).and_then(|rest| rest.strip_prefix('/')) else {
                 continue;
             };

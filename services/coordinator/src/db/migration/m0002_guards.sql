@@ -8,7 +8,8 @@ CREATE TABLE IF NOT EXISTS former_table (
     location {text} NOT NULL,
     store varchar(600) {byte order} NOT NULL,
     fate varchar(16) NOT NULL,
-    vanished_at bigint NOT NULL
+    vanished_at bigint NOT NULL,
+    listed_at bigint NOT NULL
 ) {options};
 CREATE INDEX former_table_by_fate ON former_table (fate, catalog_name, vanished_at);
 
