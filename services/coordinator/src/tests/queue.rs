@@ -72,7 +72,11 @@ async fn a_repeated_submit_claim_or_completion_gives_the_same_answer(bench: &Ben
     assert!(matches!(submit(true).await, Err(Error::Invalid(_))));
 
     let jobs = bench.claim("a").await;
-    assert_eq!(bench.claim("a").await, jobs);
+    let again = bench.claim("a").await;
+    // Only the time differs: the worker compares it with its own clock, so each reply must have a fresh one.
+    let claimed_at = |jobs: &[Job]| icesweep_proto::time::epoch_ms(jobs[0].claim_time.unwrap());
+    assert!(claimed_at(&again) >= claimed_at(&jobs));
+    assert_eq!(Vec::from_iter(again.into_iter().map(|job| Job { claim_time: jobs[0].claim_time, ..job })), jobs);
     let lease = jobs[0].lease.unwrap();
     assert_eq!(
         claims::claim(&bench.db, &bench.turns, "a", Capacity { processes: 1, inspections: 0 }, &[lease], None)
