@@ -54,7 +54,7 @@ pub(crate) fn source(rules: &Rules, (catalog, namespace, table): Address<'_>) ->
 /// Returns true while the catalog has yet to be confirmed by a discovery.
 pub(crate) async fn add(db: &Db, new: &Catalog) -> Result<bool> {
     let mut earlier = queries::catalogs::find(db, &new.name).await?;
-    if let Some(abandoned) = earlier.take_if(|earlier| !earlier.confirmed && with_secrets(&earlier) != *new) {
+    if let Some(abandoned) = earlier.take_if(|earlier| !earlier.confirmed && with_secrets(earlier) != *new) {
         remove(db, &abandoned.name).await?;
     }
     if earlier.is_none() {

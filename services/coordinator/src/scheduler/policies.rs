@@ -42,16 +42,16 @@ pub(crate) async fn edit(
 ) -> Result<Policy> {
     let txn = db.begin().await?;
     // This locks the row, whether or not it existed.
-    upsert::<policy::Entity>(&txn, [queries::policies::row_of(&target, &Properties::new(), false)], []).await?;
+    upsert::<policy::Entity>(&txn, [queries::policies::row_of(target, &Properties::new(), false)], []).await?;
     let mut policy =
-        policy::Entity::find_by_id(queries::policies::key_of(&target)).one(&txn).await?.unwrap_or_default().policy();
+        policy::Entity::find_by_id(queries::policies::key_of(target)).one(&txn).await?.unwrap_or_default().policy();
     if policy.declared && !may_edit_declared {
         return Err(Error::Precondition(format!("policy {target} comes from the --config file; change it there")));
     }
     edit(&mut policy.settings);
-    let row = queries::policies::row_of(&target, &policy.settings, false);
+    let row = queries::policies::row_of(target, &policy.settings, false);
     if policy.settings.is_empty() {
-        policy::Entity::delete_by_id(queries::policies::key_of(&target)).exec(&txn).await?;
+        policy::Entity::delete_by_id(queries::policies::key_of(target)).exec(&txn).await?;
     } else {
         upsert::<policy::Entity>(&txn, [row.clone()], [policy::Column::Settings, policy::Column::Declared]).await?;
     }

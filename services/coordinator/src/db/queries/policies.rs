@@ -38,7 +38,7 @@ pub(crate) async fn forget(database: &impl ConnectionTrait, address: Address<'_>
 }
 
 pub(crate) async fn exists(db: &Db, target: &Target) -> Result<bool> {
-    Ok(policy::Entity::find_by_id(key_of(&target)).one(&db.pool).await?.is_some())
+    Ok(policy::Entity::find_by_id(key_of(target)).one(&db.pool).await?.is_some())
 }
 
 pub(crate) async fn list(db: &Db, after: Option<Target>, limit: u64) -> Result<Vec<(Target, Policy)>> {

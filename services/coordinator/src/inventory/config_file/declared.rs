@@ -38,7 +38,7 @@ pub(crate) async fn apply(db: &Db, declared: &Declared) -> Result<()> {
         // Its tables are recorded under the name as it was first spelled.
         let new = Catalog { name: old.as_ref().map_or(&new.name, |old| &old.name).clone(), ..new.clone() };
         // Pointed at another catalog, it would take all the tables of the old one for dropped.
-        if old.as_ref().is_some_and(|old| address_of(&catalogs::with_secrets(&old)) != address_of(&new)) {
+        if old.as_ref().is_some_and(|old| address_of(&catalogs::with_secrets(old)) != address_of(&new)) {
             catalogs::forget_discoveries(&txn, &new.name).await?;
         }
         if old.is_none_or(|old| !old.declared || catalogs::with_secrets(&old) != new) {
@@ -54,7 +54,7 @@ pub(crate) async fn apply(db: &Db, declared: &Declared) -> Result<()> {
     let stored = policy::Entity::find().filter(policy::Column::Declared.eq(true)).all(&txn).await?;
     let mut stored: BTreeMap<Target, policy::Model> = stored.into_iter().map(|row| (row.target(), row)).collect();
     for (target, settings) in &declared.policies {
-        let row = queries::policies::row_of(&target, settings, true);
+        let row = queries::policies::row_of(target, settings, true);
         if stored.remove(target).as_ref() != Some(&row) {
             upsert::<policy::Entity>(&txn, [row], [policy::Column::Settings, policy::Column::Declared]).await?;
             changed.insert(target.clone());
