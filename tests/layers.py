@@ -30,6 +30,8 @@ LAYERS = {
     "coordinator": "model error metrics db cluster scheduler inventory dispatch background api options server",
     "cleanup": "journal error job reachability safety execute actions inspect",
 }
+# What the coordinator's lower layers must not mention.
+FOREIGN = {"model": ["sea_orm", "icesweep_proto"], "db": ["icesweep_proto::v1"], "scheduler": ["icesweep_proto::v1"]}
 
 Module = tuple[str, ...]
 
@@ -94,6 +96,9 @@ def faults_of(name: str, source: Path) -> Iterator[str]:
         yield f"{name} has modules that LAYERS does not place: {', '.join(sorted(unplaced))}"
         return
     for user, used in uses.items():
+        for foreign in FOREIGN.get(user[0], []) if user else []:
+            if foreign in crate.texts[user]:
+                yield f"in {name}, {'::'.join(user)} may not use {foreign}"
         for other in used:
             if user and order.index(other[0]) > order.index(user[0]):
                 yield f"in {name}, {'::'.join(user)} uses {'::'.join(other)}, which comes after it"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.chaos.cluster import BUSY_TABLES, Cluster
 from harness.chaos.database import Write
-from harness.chaos.faults import Sightings
+from harness.chaos.faults import Observations
 from harness.chaos.writer import Ledger
 from harness.product import FINISHED
 from harness.tables import read_snapshots
@@ -20,7 +20,7 @@ MAX_RETRIES = 3
 class Evidence:
     cluster: Cluster
     ledger: Ledger
-    seen: Sightings
+    seen: Observations
     writes: list[Write]
 
     def writes_to(self, target: str) -> list[Write]:

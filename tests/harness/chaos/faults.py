@@ -21,7 +21,7 @@ ACTIVITY_INTERVAL = 0.12
 
 
 @dataclass
-class Sightings:
+class Observations:
     """What only the faults can know, for the checks."""
 
     planted: list[str] = field(default_factory=list)
@@ -34,7 +34,7 @@ class Sightings:
 class Scene:
     cluster: Cluster
     rng: random.Random
-    seen: Sightings
+    seen: Observations
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from harness.chaos.checks import CHECKS, Evidence
 from harness.chaos.cluster import ACTIONS, BUSY_TABLES, QUIET_TABLE, Cluster
-from harness.chaos.faults import FAULTS, Fault, Scene, Sightings
+from harness.chaos.faults import FAULTS, Fault, Observations, Scene
 from harness.chaos.writer import Writer
 from harness.servers import MariaDb, Postgres
 from harness.waiting import wait_for
@@ -50,7 +50,7 @@ def plan(count: int, rng: random.Random) -> list[tuple[Fault, int]]:
     return [(fault, rng.getrandbits(64)) for fault in rng.sample(faults, len(faults))]
 
 
-def inject(cluster: Cluster, faults: list[tuple[Fault, int]], seen: Sightings) -> list[str]:
+def inject(cluster: Cluster, faults: list[tuple[Fault, int]], seen: Observations) -> list[str]:
     """Runs one round, and returns the names of the faults that landed."""
 
     def land(fault: Fault, seed: int) -> str:
@@ -118,7 +118,7 @@ def tally(evidence: Evidence, landed: list[str]) -> dict[str, dict[str, int]]:
 
 
 def run(database: str, count: int, seed: int, folder: Path, progress: Callable[[int], object] = int) -> Report:
-    rng, seen = random.Random(seed), Sightings()
+    rng, seen = random.Random(seed), Observations()
     faults = plan(count, rng)
     landed: list[str] = []
     with ExitStack() as stack:

@@ -67,7 +67,7 @@ def configure(cli: Cli, lake: PortableLake) -> None:
 
     paused = "lake.db.paused"
     cli("policy", "set", paused, "table-expire.enabled=true", "expire-snapshots.interval=1s")
-    wait_for("a scheduled run to rest", lambda: cli.json("table", "show", paused)["schedules"][0]["resting"])
+    wait_for("a schedule to go idle", lambda: cli.json("table", "show", paused)["schedules"][0]["resting"])
     cli("cluster", "pause", "--table", paused, "--reason", "until the upgrade is done")
     # Only the pause now keeps the schedule from expiring its snapshots.
     cli("policy", "set", paused, "snapshot.keep.duration=0")

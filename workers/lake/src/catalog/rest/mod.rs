@@ -214,7 +214,7 @@ impl Catalog for RestCatalog {
     async fn commit(&self, base: &Table, change: &Change, _: i64) -> Result<Commit> {
         let failed = Error::of_catalog(&self.name, "commit to");
         loop {
-            // The requirements cannot cover everything, so leave a rival as little time as can be.
+            // The requirements cannot cover everything, so leave another writer as little time as can be.
             let Some(path) = self.path_if_head(base).await? else { return Ok(Commit::Conflict) };
             let removals =
                 if self.takes_one_removal.load(Ordering::Relaxed) { Removals::OneByOne } else { Removals::Together };
