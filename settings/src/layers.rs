@@ -147,12 +147,16 @@ impl Settings {
         self.given(setting).next().map(|_| read(self, setting)).transpose()
     }
 
+    /// A blank value counts as none.
     pub fn required<T>(
         &self,
         setting: &Setting,
         read: fn(&Self, &Setting) -> Result<T, SettingError>,
     ) -> Result<T, SettingError> {
-        self.optional(setting, read)?.ok_or(SettingError::Missing(setting.name))
+        match self.given(setting).next() {
+            Some((_, text)) if !text.trim().is_empty() => read(self, setting),
+            _ => Err(SettingError::Missing(setting.name)),
+        }
     }
 
     /// Changes whenever a setting does.

@@ -146,6 +146,12 @@ mod tests {
     }
 
     #[test]
+    fn a_blank_value_does_not_satisfy_a_required_setting() {
+        let blank = settings(&[], &[("data-expire.field", " ")], &[("data-expire.field", "at")]);
+        assert!(matches!(blank.required(&names::DATA_FIELD, Settings::text), Err(SettingError::Missing(_))));
+    }
+
+    #[test]
     fn every_default_is_valid() {
         for setting in names::ALL.iter().filter(|setting| !setting.default.is_empty()) {
             setting.kind.check(setting.default).unwrap();

@@ -119,6 +119,7 @@ export function processControls({ processId, table, processType, finishTime, sta
     const also = [
       Number(summary["snapshots-planned"]) > 0 && `, and ${counted(summary["snapshots-planned"], "snapshot")}`,
       Number(summary["rows-planned"]) > 0 && `, with ${counted(summary["rows-planned"], "row")}`,
+      Boolean(summary["refs-planned"]) && `, and the refs ${summary["refs-planned"]}`,
     ];
     const deed = summary["tag-planned"]
       ? `creates the tag ${summary["tag-planned"]} on`

@@ -165,6 +165,7 @@ export function outcome({ progress, failMessage, summary, dryRun }) {
   }
   if (failMessage) return el("span", { class: "clip" }, failMessage);
   if (summary.skipped) return el("span", { class: "clip quiet" }, `skipped: ${summary.skipped}`);
+  if (summary.result) return el("span", { class: "clip" }, summary.result);
   if (summary["tag-created"]) return `created ${summary["tag-created"]}`;
   const amounts = dryRun
     ? [["files-planned", "bytes-planned", "planned"]]

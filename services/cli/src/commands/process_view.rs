@@ -96,6 +96,7 @@ fn result(process: &Process, format: Format) -> String {
     let text = (Some(process.fail_message.clone()).filter(|message| !message.is_empty()))
         .or_else(|| process.progress.as_ref().map(progress))
         .or_else(|| process.summary.get("skipped").map(|reason| format!("skipped: {reason}")))
+        .or_else(|| process.summary.get("result").cloned())
         .or_else(|| process.summary.get("tag-created").map(|name| format!("created {name}")))
         .or_else(|| dropped("expired-data"))
         .or_else(|| dropped("dangling-delete"))

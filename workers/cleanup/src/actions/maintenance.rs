@@ -35,7 +35,7 @@ pub(super) struct Context {
 
 pub(super) async fn run<A: Maintenance>(job: &Job, action: Action) -> Result<()> {
     let table = job.load().await?;
-    let around = safety::surroundings(job, &table).await?;
+    let around = safety::open_table(job, &table).await?;
     if let Some(reason) = reason_to_skip(job, action, &job.settings(&table))? {
         job.report.skip(reason);
         return Ok(());

@@ -6,7 +6,7 @@ use icesweep_lake::storage::{Disposal, FileStat, Transfer};
 use super::permit::Unbroken;
 use super::trash;
 use crate::error::Failures;
-use crate::journal::hold::Hold;
+use crate::journal::keep_reason::KeepReason;
 use crate::journal::{Batch, Entry, Outcome, State};
 use crate::reachability::live::LiveSet;
 use crate::{Job, Result};
@@ -21,9 +21,9 @@ pub(super) struct Cleared {
 /// How a file that an earlier attempt recorded looks now.
 #[derive(Clone, Copy)]
 pub(super) enum Observation {
-    /// This attempt recorded it a moment ago.
-    NotNeeded,
-    /// Or left to a lifecycle rule.
+    /// This attempt recorded it a moment ago, so nobody has looked again.
+    JustRecorded,
+    /// It is not there, or it has been tagged for a lifecycle rule.
     Gone,
     There(FileStat),
     /// An orphan that turns out to be someone else's.
@@ -52,11 +52,11 @@ pub(super) fn check(
             Some(_) if commit_may_land && !entry.kind.is_orphan() => {}
             Some(hold) => kept.push(Outcome::new(*index, State::Kept, hold.name())),
             None if matches!(observation, Observation::Anothers) => {
-                kept.push(Outcome::new(*index, State::Kept, Hold::OtherOwner.name()));
+                kept.push(Outcome::new(*index, State::Kept, KeepReason::OtherOwner.name()));
             }
             None if has_changed => kept.push(Outcome::new(*index, State::Kept, "changed")),
-            None if is_young => kept.push(Outcome::new(*index, State::Kept, Hold::Young.name())),
-            None if is_outside => kept.push(Outcome::new(*index, State::Kept, Hold::Outside.name())),
+            None if is_young => kept.push(Outcome::new(*index, State::Kept, KeepReason::Young.name())),
+            None if is_outside => kept.push(Outcome::new(*index, State::Kept, KeepReason::Outside.name())),
             None => files.push((*index, entry.place.clone(), trash::place_of(batch, entry))),
         }
     }

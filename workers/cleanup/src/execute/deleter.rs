@@ -15,7 +15,7 @@ use crate::error::Failures;
 use crate::journal::plan::Plan;
 use crate::journal::{Batch, BatchId, Entry, Kind, Outcome, Selection, Settlement, State};
 use crate::reachability::live::LiveSet;
-use crate::safety::{Guarded, Refusal, reload, surroundings};
+use crate::safety::{Guarded, Refusal, open_table, reload};
 use crate::{Error, Job, Report, Result};
 
 /// How often to catch up with a table that moves all the time, before going by the latest head that was read.
@@ -62,7 +62,7 @@ impl<'a> Deleter<'a> {
         pending_snapshots::settle_by_head(job, dropping, &guarded.table).await?;
         if let Some(reason) = guarded.damage_hold()? {
             let count = inherited.len();
-            inherited.retain(|(_, batch)| batch.base_metadata.is_none());
+            inherited.retain(|(_, batch)| !batch.is_expiry());
             job.report.note_list("held", (inherited.len() < count).then_some(reason));
         }
         if let Some(trash) = trash::for_job(job, guarded).await? {
@@ -134,7 +134,7 @@ impl<'a> Deleter<'a> {
         outcome?;
         if self.head.metadata_file != self.guarded.table.metadata_file {
             // Only so that lists show the table as it now is. The work is done, whatever the answer.
-            let _ = surroundings(self.job, &self.head).await;
+            let _ = open_table(self.job, &self.head).await;
         }
         if self.saved.is_none() {
             self.empty_lapsed_trash().await?;
@@ -157,12 +157,12 @@ impl<'a> Deleter<'a> {
             Verdict::Lost(error) => ("lost-ref", Err(error)),
         };
         // The first batch shows the loss, so it is settled last, in case this job dies on the way.
-        for OpenBatch { id, batch, .. } in self.open.iter().rev().filter(|open| open.batch.base_metadata.is_some()) {
+        for OpenBatch { id, batch, .. } in self.open.iter().rev().filter(|open| open.batch.is_expiry()) {
             let outcomes = batch.unsettled().map(|(index, _)| Outcome::new(index, State::Kept, note)).collect();
             let snapshots_expired = self.expired_of(batch);
             self.job.journal.settle(*id, Settlement { outcomes, snapshots_expired, trash_emptied: false }).await?;
         }
-        self.open.retain(|open| open.batch.base_metadata.is_none());
+        self.open.retain(|open| !open.batch.is_expiry());
         outcome
     }
 
@@ -178,7 +178,7 @@ impl<'a> Deleter<'a> {
         let mut candidates: Vec<_> = batch
             .unsettled()
             .filter(|(_, entry)| in_plan(entry))
-            .map(|(index, entry)| (index, entry, Observation::NotNeeded))
+            .map(|(index, entry)| (index, entry, Observation::JustRecorded))
             .collect();
         let has_orphans = candidates.iter().any(|(_, entry, _)| entry.kind.is_orphan());
         let unbroken = loop {

@@ -44,7 +44,8 @@ pub(crate) async fn delete(job: &Job, guarded: &Guarded, base: &Table) -> Result
                 break (live, unbroken);
             }
         };
-        let candidates: Vec<_> = batch.unsettled().map(|(index, file)| (index, file, Observation::NotNeeded)).collect();
+        let candidates: Vec<_> =
+            batch.unsettled().map(|(index, file)| (index, file, Observation::JustRecorded)).collect();
         let (cleared, mut outcomes) = cleared::check(&batch, &candidates, &live, false, None);
         outcomes.extend(cleared::remove(job, cleared, unbroken, &mut failures).await?);
         job.journal.settle(id, Settlement { outcomes, ..Settlement::default() }).await?;

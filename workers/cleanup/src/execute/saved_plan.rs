@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use icesweep_lake::metadata::{Removal, Unused};
 use icesweep_lake::{Place, Table};
 
-use crate::journal::hold::Hold;
+use crate::journal::keep_reason::KeepReason;
 use crate::journal::plan::Plan;
 use crate::journal::{Batch, Entry, Selection};
 use crate::{Error, Job, Mode, Result};
@@ -64,7 +64,7 @@ impl SavedPlan {
 
     /// Cuts a fresh plan down to this one.
     pub(crate) fn limit(&self, job: &Job, plan: &mut Plan) {
-        plan.spare(|file| (!self.covers(file)).then_some(Hold::Unplanned));
+        plan.spare(|file| (!self.covers(file)).then_some(KeepReason::Unplanned));
         self.describe_shortfall(job, plan);
     }
 

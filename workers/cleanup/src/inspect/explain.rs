@@ -14,13 +14,13 @@ use crate::actions::expire_snapshots::{self, Garbage};
 use crate::execute::trash;
 use crate::journal::Entry;
 use crate::journal::files::Tally;
-use crate::journal::hold::Hold;
+use crate::journal::keep_reason::KeepReason;
 use crate::journal::report::abridged;
 use crate::reachability::live::{self, LiveSet};
 use crate::reachability::path_set::PathSet;
 use crate::reachability::retention::{Reason, Retention};
 use crate::reachability::walker::Walker;
-use crate::safety::{GC_DISABLED, Guarded, damage, surroundings};
+use crate::safety::{GC_DISABLED, Guarded, damage, open_table};
 use crate::{Error, Job, Result};
 
 #[derive(Debug, Default)]
@@ -43,7 +43,7 @@ pub struct Share {
 pub async fn explain(job: &Job) -> Result<Explanation> {
     let mut explanation = Explanation::default();
     let table = job.load().await?;
-    let around = surroundings(job, &table).await?;
+    let around = open_table(job, &table).await?;
     let mut guarded = Guarded::unchecked(job, table, &around).await?;
     match &guarded.owner {
         Some(owner) => explanation.notes.push(owner.to_string()),
@@ -174,14 +174,14 @@ impl Explanation {
         Ok(())
     }
 
-    fn add_kept(&mut self, kept: &BTreeMap<Hold, Tally>) {
+    fn add_kept(&mut self, kept: &BTreeMap<KeepReason, Tally>) {
         for (hold, tally) in kept {
             let (holder, name) = match hold {
-                Hold::Live => continue,
-                Hold::Young => ("young-orphans", ""),
-                Hold::Flink => ("flink-hold", ""),
-                Hold::OtherCatalog => ("other-catalog", ""),
-                Hold::Outside => ("outside", ""),
+                KeepReason::Live => continue,
+                KeepReason::Young => ("young-orphans", ""),
+                KeepReason::Flink => ("flink-hold", ""),
+                KeepReason::OtherCatalog => ("other-catalog", ""),
+                KeepReason::Outside => ("outside", ""),
                 other => ("kept", other.name()),
             };
             self.add(holder, name, *tally, false);

@@ -4,7 +4,7 @@
 //! table, not to the job: whichever job comes next checks them afresh and finishes them.
 
 pub(crate) mod files;
-pub(crate) mod hold;
+pub(crate) mod keep_reason;
 pub(crate) mod plan;
 mod record;
 pub(crate) mod report;

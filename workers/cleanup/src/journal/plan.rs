@@ -6,7 +6,7 @@ use icesweep_lake::Table;
 use icesweep_lake::metadata::{Removal, Unused};
 
 use super::files::{Files, Tally};
-use super::hold::Hold;
+use super::keep_reason::KeepReason;
 use super::record::{Batch, Entry, Trash};
 use super::report::Report;
 
@@ -21,16 +21,16 @@ pub(crate) struct Plan {
     pub unused: Unused,
     /// A tag to make, and its snapshot.
     pub tag: Option<(String, i64)>,
-    pub kept: BTreeMap<Hold, Tally>,
+    pub kept: BTreeMap<KeepReason, Tally>,
 }
 
 impl Plan {
-    pub(crate) fn keep(&mut self, hold: Hold, size: u64) {
+    pub(crate) fn keep(&mut self, hold: KeepReason, size: u64) {
         self.kept.entry(hold).or_default().add(size);
     }
 
     /// Takes the files on which `hold_on` finds a hold out of the plan.
-    pub(crate) fn spare(&mut self, hold_on: impl Fn(&Entry) -> Option<Hold>) {
+    pub(crate) fn spare(&mut self, hold_on: impl Fn(&Entry) -> Option<KeepReason>) {
         let kept = &mut self.kept;
         self.files.retain(|file| hold_on(file).map(|hold| kept.entry(hold).or_default().add(file.size)).is_none());
     }

@@ -160,6 +160,10 @@ impl Batch {
         self.entries.iter().enumerate().filter(|(_, entry)| entry.state.is_unsettled())
     }
 
+    pub(crate) fn is_expiry(&self) -> bool {
+        self.base_metadata.is_some()
+    }
+
     pub(crate) fn is_of(&self, table: &Table) -> bool {
         self.table_uuid == table.metadata.table_uuid && self.table_location == table.location
     }

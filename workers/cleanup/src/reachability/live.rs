@@ -7,7 +7,7 @@ use icesweep_lake::{Place, Table};
 use icesweep_settings::names;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::journal::hold::Hold;
+use crate::journal::keep_reason::KeepReason;
 use crate::journal::{Entry, Kind};
 use crate::reachability::path_set::PathSet;
 use crate::reachability::scope::Scope;
@@ -106,14 +106,14 @@ impl LiveSet {
         self.needed.contains(file.as_str())
     }
 
-    pub(crate) fn hold_on(&self, file: &Place) -> Option<Hold> {
+    pub(crate) fn hold_on(&self, file: &Place) -> Option<KeepReason> {
         let namesakes = if file.below(&self.location).is_some() { &self.outside_names } else { &self.foreign_names };
         if self.needs(file) || self.named.contains(file.as_str()) {
-            Some(Hold::Live)
+            Some(KeepReason::Live)
         } else if namesakes.contains(file.name()) {
-            Some(Hold::OtherSpelling)
+            Some(KeepReason::OtherSpelling)
         } else {
-            self.of_divergent.contains(file.as_str()).then_some(Hold::OtherCatalog)
+            self.of_divergent.contains(file.as_str()).then_some(KeepReason::OtherCatalog)
         }
     }
 

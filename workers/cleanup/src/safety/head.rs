@@ -12,7 +12,7 @@ use crate::{Error, Job, Result};
 pub(crate) const GC_DISABLED: &str = "gc.enabled is false";
 
 /// Tells the coordinator what the job found, and returns the known tables that may keep files where it looks.
-pub(crate) async fn surroundings(job: &Job, table: &Table) -> Result<Surroundings> {
+pub(crate) async fn open_table(job: &Job, table: &Table) -> Result<Surroundings> {
     Ok(job.journal.surroundings(table, &scope::exclusive_folders(table, &job.settings(table))?).await?)
 }
 

@@ -12,5 +12,5 @@ mod refusal;
 mod strays;
 
 pub(crate) use self::guarded::{Guarded, admit};
-pub(crate) use self::head::{GC_DISABLED, reload, surroundings};
+pub(crate) use self::head::{GC_DISABLED, open_table, reload};
 pub(crate) use self::refusal::Refusal;

@@ -6,7 +6,7 @@
 use icesweep_lake::{self as lake, Place, Table, catalog};
 use icesweep_settings::{CatalogKind, Settings, names};
 
-use super::head::surroundings;
+use super::head::open_table;
 use super::refusal::{Refusal, declaring_dead};
 use crate::journal::{Entry, Fate, Freshness, KnownTable, LastSeen, Neighbour, Surroundings};
 use crate::reachability::scope;
@@ -29,7 +29,7 @@ pub(super) enum Inquiry {
 /// Checks the neighbours that a complete and recent discovery shows.
 pub(super) async fn check_afresh(job: &Job, table: &Table, refusal: &mut Refusal) -> Result<()> {
     let gaps = Site::of(job, table)?.discover(Freshness::Recent, &[]).await?;
-    check(job, table, surroundings(job, table).await?, Inquiry::Thorough, refusal).await?;
+    check(job, table, open_table(job, table).await?, Inquiry::Thorough, refusal).await?;
     if gaps.is_empty() || !refusal.is_empty() {
         return Ok(());
     }
@@ -63,7 +63,7 @@ pub(super) async fn check(
         if !gaps.is_empty() {
             return Err(Error::DiscoveryIncomplete { doubt, gaps });
         }
-        around = surroundings(job, table).await?;
+        around = open_table(job, table).await?;
     }
 }
 

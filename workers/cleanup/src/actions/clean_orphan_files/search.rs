@@ -12,7 +12,7 @@ use icesweep_lake::{self as lake, Place};
 use icesweep_settings::{duration, names};
 
 use crate::journal::files::Tally;
-use crate::journal::hold::Hold;
+use crate::journal::keep_reason::KeepReason;
 use crate::journal::plan::Plan;
 use crate::journal::{Entry, Kind};
 use crate::reachability::flink::FlinkHolds;
@@ -164,9 +164,9 @@ impl Search<'_> {
             Found::Symlink { link, target } => {
                 self.needed_seen += u64::from(self.live.needs(&link));
                 self.link_targets.push(target);
-                self.found.plan.keep(Hold::NotPlain, 0);
+                self.found.plan.keep(KeepReason::NotPlain, 0);
             }
-            Found::Other => self.found.plan.keep(Hold::NotPlain, 0),
+            Found::Other => self.found.plan.keep(KeepReason::NotPlain, 0),
         }
         Ok(())
     }
@@ -192,14 +192,14 @@ impl Search<'_> {
         }
         let is_metadata = self.metadata_folders.iter().any(|folder| place.below(folder).is_some());
         if self.guarded.is_anothers(&place, is_metadata, &mut self.refusal).await? {
-            self.found.plan.keep(Hold::OtherOwner, stat.size);
+            self.found.plan.keep(KeepReason::OtherOwner, stat.size);
             self.staging_folders.extend(owners::staging_folder(&self.guarded.table, &place).and_then(Place::parse));
         } else if is_metadata && self.flink.holds_file(place.name(), stat.modified_ms) {
-            self.found.plan.keep(Hold::Flink, stat.size);
+            self.found.plan.keep(KeepReason::Flink, stat.size);
             self.flink_manifests.push(place);
         } else if let Some(hold) = self.hold_by_age(stat) {
             self.found.plan.keep(hold, stat.size);
-            if let Some(time) = stat.modified_ms.filter(|_| hold == Hold::Young) {
+            if let Some(time) = stat.modified_ms.filter(|_| hold == KeepReason::Young) {
                 let due_ms = self.job.now_ms.saturating_add(time.saturating_sub(self.cutoff_ms));
                 self.found.next_due_ms = self.found.next_due_ms.min(due_ms);
             }
@@ -210,12 +210,12 @@ impl Search<'_> {
         Ok(())
     }
 
-    fn hold_by_age(&self, stat: FileStat) -> Option<Hold> {
+    fn hold_by_age(&self, stat: FileStat) -> Option<KeepReason> {
         // A file written while the job runs is young, not from the future.
         let latest_ms = self.job.now_ms.saturating_add(duration::millis(duration::HOUR));
         match stat.modified_ms.filter(|time| (EARLIEST_REAL_TIME_MS..=latest_ms).contains(time)) {
-            None => Some(Hold::UnknownAge),
-            Some(time) => (time >= self.cutoff_ms).then_some(Hold::Young),
+            None => Some(KeepReason::UnknownAge),
+            Some(time) => (time >= self.cutoff_ms).then_some(KeepReason::Young),
         }
     }
 
@@ -237,7 +237,9 @@ impl Search<'_> {
         }
         self.found.plan.spare(|file| {
             let is_linked = self.link_targets.iter().any(|target| file.place.is_at_or_below(target));
-            is_linked.then_some(Hold::NotPlain).or(uncommitted.contains(file.place.as_str()).then_some(Hold::Flink))
+            is_linked
+                .then_some(KeepReason::NotPlain)
+                .or(uncommitted.contains(file.place.as_str()).then_some(KeepReason::Flink))
         });
         Ok(())
     }
@@ -263,7 +265,7 @@ impl Search<'_> {
             }
         }
         drop(reads);
-        self.found.plan.spare(|file| tagged.contains(file.place.as_str()).then_some(Hold::Tagged));
+        self.found.plan.spare(|file| tagged.contains(file.place.as_str()).then_some(KeepReason::Tagged));
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use icesweep_lake::metadata::{Change, Removal, Snapshot, Unused};
 
 use super::maintenance::{Context, Maintenance};
 use crate::execute::{Committer, Deleter, Proposal, old_versions, trash};
-use crate::journal::hold::Hold;
+use crate::journal::keep_reason::KeepReason;
 use crate::journal::plan::Plan;
 use crate::journal::{Entry, Trash};
 use crate::reachability::live::LiveSet;
@@ -144,8 +144,8 @@ pub(crate) async fn find_garbage(job: &Job, guarded: &Guarded, retention: &Reten
     let mut seen = PathSet::default();
     let judge = |file: Entry| {
         let is_outside = !live.scope.owns(&file.place);
-        match live.hold_on(&file.place).or(is_outside.then_some(Hold::Outside)) {
-            Some(Hold::Live) => {}
+        match live.hold_on(&file.place).or(is_outside.then_some(KeepReason::Outside)) {
+            Some(KeepReason::Live) => {}
             _ if !seen.insert(file.place.as_str()) => {}
             Some(hold) => plan.keep(hold, file.size),
             None => plan.files.push(file),

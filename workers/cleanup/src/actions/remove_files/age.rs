@@ -10,7 +10,7 @@ use icesweep_settings::duration::millis;
 use icesweep_settings::zone::moments;
 use icesweep_settings::{Settings, TimePattern, Zone, names, nearest, quote};
 
-use crate::journal::hold::Hold;
+use crate::journal::keep_reason::KeepReason;
 use crate::reachability::retention::is_maintenance;
 use crate::{Error, Job, Result};
 
@@ -41,13 +41,13 @@ enum Reading {
 }
 
 pub(super) struct Unexpired {
-    pub hold: Hold,
+    pub hold: KeepReason,
     /// When the file's or its partition's last row ends, if that is known.
     pub end_ms: Option<i64>,
 }
 
-impl From<Hold> for Unexpired {
-    fn from(hold: Hold) -> Self {
+impl From<KeepReason> for Unexpired {
+    fn from(hold: KeepReason) -> Self {
         Unexpired { hold, end_ms: None }
     }
 }
@@ -115,16 +115,19 @@ impl AgeRule {
             (None, bounds) => bounds?,
         };
         let rows_are_old = by_bounds.is_ok_and(|end_ms| end_ms <= self.cutoff_ms);
-        let hold = if rows_are_old { Hold::PartitionNotExpired } else { Hold::Young };
+        let hold = if rows_are_old { KeepReason::PartitionNotExpired } else { KeepReason::Young };
         if end_ms <= self.cutoff_ms { Ok(()) } else { Err(Unexpired { hold, end_ms: Some(end_ms) }) }
     }
 
     /// `None` if the partition says nothing about time.
-    fn partition_end<'a>(&self, partition: impl Iterator<Item = PartitionValue<'a>>) -> Result<Option<i64>, Hold> {
+    fn partition_end<'a>(
+        &self,
+        partition: impl Iterator<Item = PartitionValue<'a>>,
+    ) -> Result<Option<i64>, KeepReason> {
         let mut ends = Vec::new();
         for (transform, value) in partition.filter(|(transform, _)| *transform != "void") {
             match value {
-                Some(Datum::Null) => return Err(Hold::NullValues),
+                Some(Datum::Null) => return Err(KeepReason::NullValues),
                 value => ends.extend(value.and_then(|value| self.transformed_end(transform, value))),
             }
         }
@@ -148,24 +151,24 @@ impl AgeRule {
         }
     }
 
-    fn bounds_end(&self, bounds: &Bounds) -> Result<i64, Hold> {
+    fn bounds_end(&self, bounds: &Bounds) -> Result<i64, KeepReason> {
         match bounds.nulls {
-            Some(1..) => return Err(Hold::NullValues),
+            Some(1..) => return Err(KeepReason::NullValues),
             Some(0) => {}
             _ if self.column.is_required => {}
-            _ => return Err(Hold::NoBounds),
+            _ => return Err(KeepReason::NoBounds),
         }
-        let upper = bounds.upper.as_deref().ok_or(Hold::NoBounds)?;
+        let upper = bounds.upper.as_deref().ok_or(KeepReason::NoBounds)?;
         let end_ms = match (&self.reading, <[u8; 4]>::try_from(upper), <[u8; 8]>::try_from(upper)) {
             (Reading::Text(pattern), ..) => {
-                self.text_end(pattern, bounds.lower.as_deref().ok_or(Hold::NoBounds)?, upper)
+                self.text_end(pattern, bounds.lower.as_deref().ok_or(KeepReason::NoBounds)?, upper)
             }
             // A column may have been widened since: a timestamp from a date, a long from an int.
             (Reading::Number { .. }, Ok(narrow), _) => self.number_end(i32::from_le_bytes(narrow).into()),
             (_, Ok(days), _) => self.period_end("day", i32::from_le_bytes(days).into()),
             (_, _, wide) => wide.ok().and_then(|wide| self.number_end(i64::from_le_bytes(wide))),
         };
-        end_ms.ok_or(Hold::UnreadableValue)
+        end_ms.ok_or(KeepReason::UnreadableValue)
     }
 
     fn text_end(&self, pattern: &TimePattern, lower: &[u8], upper: &[u8]) -> Option<i64> {
@@ -297,7 +300,7 @@ mod tests {
     }
 
     /// Why the file stays, if it does.
-    fn hold(kind: &str, pairs: &[(&str, &str)], file: &File, cutoff_ms: i64) -> Option<Hold> {
+    fn hold(kind: &str, pairs: &[(&str, &str)], file: &File, cutoff_ms: i64) -> Option<KeepReason> {
         let column = Column { id: 1, name: "at".to_owned(), kind: kind.to_owned(), is_required: false };
         let rule = AgeRule { cutoff_ms, ..AgeRule::for_column(column, &settings("data-expire.", pairs)).unwrap() };
         let partition = file.partition.iter().map(|(transform, value)| (*transform, Some(value)));
@@ -306,7 +309,10 @@ mod tests {
 
     #[track_caller]
     fn expires_at(end: &str, kind: &str, pairs: &[(&str, &str)], file: File) {
-        assert_eq!([ms(end) - 1, ms(end)].map(|cutoff| hold(kind, pairs, &file, cutoff)), [Some(Hold::Young), None]);
+        assert_eq!(
+            [ms(end) - 1, ms(end)].map(|cutoff| hold(kind, pairs, &file, cutoff)),
+            [Some(KeepReason::Young), None]
+        );
     }
 
     #[test]
@@ -342,7 +348,7 @@ mod tests {
         expires_at("2024-03-10 12:00:01", "long", &[SECONDS], partition("identity", seconds()));
         expires_at("2024-03-10 13:00", "long", &[SECONDS], partition("truncate[3600]", seconds()));
         for other_unit in [ms("2200-01-01") / 1_000, 22_000_101] {
-            assert_eq!(hold("long", &[], &up_to(other_unit), ms(NOON)), Some(Hold::UnreadableValue));
+            assert_eq!(hold("long", &[], &up_to(other_unit), ms(NOON)), Some(KeepReason::UnreadableValue));
         }
     }
 
@@ -361,18 +367,18 @@ mod tests {
     fn bounds_of_strings_prove_nothing_where_they_may_hide_a_young_row() {
         let hold =
             |text, lower, upper| hold("string", &[pattern(text)], &between(lower, upper), ms("2024-03-10 12:00:10"));
-        assert_eq!(hold("dd/MM/yyyy", "01/01/2020", "31/01/2020"), Some(Hold::UnreadableValue));
-        assert_eq!(hold("yyyy-M-d", "2024-1-1", "2024-2-1"), Some(Hold::UnreadableValue));
-        assert_eq!(hold("yyyy-MM-dd", "", "2020-01-01"), Some(Hold::UnreadableValue));
+        assert_eq!(hold("dd/MM/yyyy", "01/01/2020", "31/01/2020"), Some(KeepReason::UnreadableValue));
+        assert_eq!(hold("yyyy-M-d", "2024-1-1", "2024-2-1"), Some(KeepReason::UnreadableValue));
+        assert_eq!(hold("yyyy-MM-dd", "", "2020-01-01"), Some(KeepReason::UnreadableValue));
         // Writers cut bounds to 16 characters.
-        assert_eq!(hold("yyyy-MM-dd HH:mm:ss", "2024-03-10 12:00", "2024-03-10 12:01"), Some(Hold::Young));
+        assert_eq!(hold("yyyy-MM-dd HH:mm:ss", "2024-03-10 12:00", "2024-03-10 12:01"), Some(KeepReason::Young));
     }
 
     #[test]
     fn only_the_file_level_takes_an_old_file_out_of_a_young_partition() {
         let file = || File { bounds: up_to(micros(NOON)).bounds, ..partition("year", Datum::Number(54)) };
         expires_at("2024-03-10 12:00:00.001", "timestamptz", &[BY_FILE], file());
-        assert_eq!(hold("timestamptz", &[], &file(), ms("2024-06-01")), Some(Hold::PartitionNotExpired));
+        assert_eq!(hold("timestamptz", &[], &file(), ms("2024-06-01")), Some(KeepReason::PartitionNotExpired));
     }
 
     #[test]
@@ -381,10 +387,10 @@ mod tests {
         let with_nulls = |nulls| File { bounds: Bounds { nulls, ..up_to(0).bounds }, partition: None };
         assert_eq!(
             [Some(0), Some(1), None].map(with_nulls).map(hold),
-            [None, Some(Hold::NullValues), Some(Hold::NoBounds)]
+            [None, Some(KeepReason::NullValues), Some(KeepReason::NoBounds)]
         );
-        assert_eq!(hold(partition("day", Datum::Null)), Some(Hold::NullValues));
-        assert_eq!(hold(partition("bucket[4]", Datum::Number(0))), Some(Hold::NoBounds));
+        assert_eq!(hold(partition("day", Datum::Null)), Some(KeepReason::NullValues));
+        assert_eq!(hold(partition("bucket[4]", Datum::Number(0))), Some(KeepReason::NoBounds));
         assert_eq!(hold(File { bounds: up_to(0).bounds, ..partition("void", Datum::Null) }), None);
     }
 }

@@ -10,7 +10,7 @@ use icesweep_lake::{Place, Table};
 use super::contents::Contents;
 use super::dangling::{Survivors, Targets};
 use crate::execute::SavedPlan;
-use crate::journal::hold::Hold;
+use crate::journal::keep_reason::KeepReason;
 use crate::journal::plan::Plan;
 use crate::journal::{Entry, Kind, Rows};
 use crate::{Job, Result};
@@ -43,9 +43,9 @@ impl Choice {
         for (manifest, file) in contents.data() {
             let hold = match &file.verdict {
                 Err(unexpired) => unexpired.hold,
-                Ok(_) if held.contains(&file.partition) => Hold::PartitionNotExpired,
+                Ok(_) if held.contains(&file.partition) => KeepReason::PartitionNotExpired,
                 Ok(expired) if choice.add(manifest, expired, entry(expired, Kind::ExpiredData), saved) => continue,
-                Ok(_) => Hold::Unplanned,
+                Ok(_) => KeepReason::Unplanned,
             };
             survivors.add(file);
             if contents.rule().is_some() {
@@ -64,7 +64,7 @@ impl Choice {
             if !survivors.need(file, layout.spec(file.partition.spec_id), targets)
                 && !choice.add(manifest, file, entry(file, kind), saved)
             {
-                choice.plan.keep(Hold::Unplanned, file.size);
+                choice.plan.keep(KeepReason::Unplanned, file.size);
             }
         }
         if let Some(saved) = saved {

@@ -11,7 +11,7 @@ use icesweep_settings::names;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::age::{AgeRule, Unexpired};
-use crate::journal::hold::Hold;
+use crate::journal::keep_reason::KeepReason;
 use crate::reachability::walker::READS_AT_ONCE;
 use crate::{Error, Job, Result};
 
@@ -94,7 +94,7 @@ impl Contents {
                     partition: entry.partition.key(),
                     sequence: entry.sequence,
                     size: entry.size,
-                    verdict: verdict.unwrap_or(Err(Hold::Live.into())).map(|()| Arc::new(entry)),
+                    verdict: verdict.unwrap_or(Err(KeepReason::Live.into())).map(|()| Arc::new(entry)),
                 });
             }
             self.manifests.insert(manifest, digest);

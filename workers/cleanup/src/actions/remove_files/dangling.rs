@@ -153,14 +153,14 @@ impl Survivors {
 mod tests {
     use super::DeleteKind::{Equality, Position, Vector};
     use super::*;
-    use crate::journal::hold::Hold;
+    use crate::journal::keep_reason::KeepReason;
 
     /// Partition 1 has `a` and `b`, with the sequence numbers 3 and 7. Partition 2 has `c`, with 5. `b` has a vector.
     fn applies(kind: DeleteKind, sequence: i64, partition: Option<u64>, targets: Option<&[&str]>) -> bool {
         let vectors = [(PathHash::of("b"), 9)].into();
         let mut survivors = Survivors { vectors, has_deletes: true, ..Survivors::default() };
         for (path, partition, sequence) in [("b", 1, 7), ("a", 1, 3), ("c", 2, 5)] {
-            let verdict = Err(Hold::Live.into());
+            let verdict = Err(KeepReason::Live.into());
             survivors.add(&DataFile { path: PathHash::of(path), partition, sequence, size: 1, verdict });
         }
         let target = |path: &&str| Target {

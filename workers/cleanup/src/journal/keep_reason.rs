@@ -2,7 +2,7 @@
 
 /// Why a file that looked like garbage stays.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Hold {
+pub(crate) enum KeepReason {
     Live,
     /// The table names a file of this name under another scheme, host or mount, which may be this one.
     OtherSpelling,
@@ -27,24 +27,24 @@ pub(crate) enum Hold {
     PartitionNotExpired,
 }
 
-impl Hold {
+impl KeepReason {
     pub(crate) fn name(self) -> &'static str {
         match self {
-            Hold::Live => "live",
-            Hold::OtherSpelling => "other-spelling",
-            Hold::OtherCatalog => "other-catalog",
-            Hold::OtherOwner => "other-owner",
-            Hold::Tagged => "tagged",
-            Hold::Young => "young",
-            Hold::UnknownAge => "unknown-age",
-            Hold::Flink => "flink",
-            Hold::NotPlain => "not-a-plain-file",
-            Hold::Outside => "outside-table",
-            Hold::Unplanned => "not-in-plan",
-            Hold::NullValues => "null-values",
-            Hold::NoBounds => "no-bounds",
-            Hold::UnreadableValue => "unreadable-value",
-            Hold::PartitionNotExpired => "partition-not-expired",
+            KeepReason::Live => "live",
+            KeepReason::OtherSpelling => "other-spelling",
+            KeepReason::OtherCatalog => "other-catalog",
+            KeepReason::OtherOwner => "other-owner",
+            KeepReason::Tagged => "tagged",
+            KeepReason::Young => "young",
+            KeepReason::UnknownAge => "unknown-age",
+            KeepReason::Flink => "flink",
+            KeepReason::NotPlain => "not-a-plain-file",
+            KeepReason::Outside => "outside-table",
+            KeepReason::Unplanned => "not-in-plan",
+            KeepReason::NullValues => "null-values",
+            KeepReason::NoBounds => "no-bounds",
+            KeepReason::UnreadableValue => "unreadable-value",
+            KeepReason::PartitionNotExpired => "partition-not-expired",
         }
     }
 }
