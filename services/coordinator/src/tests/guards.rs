@@ -71,7 +71,8 @@ async fn a_vanished_table_counts_as_dropped_only_after_a_later_complete_discover
         assert_eq!(around_host(bench).await, only_former(Fate::Dropped));
     }
     discover(bench, &[table("copy", "1", "/w/copy")], Outcome::Succeeded).await;
-    assert_eq!(around_host(bench).await, Default::default(), "a UUID that a catalog lists is not dead");
+    let moved = (vec!["Lake.db.copy".to_owned()], Vec::new());
+    assert_eq!(around_host(bench).await, moved, "a UUID that a catalog lists is not dead, and may need its old files");
 }
 
 async fn a_renamed_table_answers_for_the_folders_that_it_used_to_write_to(bench: &Bench) {

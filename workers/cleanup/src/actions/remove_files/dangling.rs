@@ -1,6 +1,6 @@
 //! Whether a delete file applies to any data file, by the scan rules of Iceberg's spec. In doubt, it does.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use futures::{StreamExt, TryStreamExt};
 use icesweep_lake::manifest::{Content, FileEntry};
@@ -80,10 +80,10 @@ enum DeleteKind {
     Vector,
 }
 
-/// The data files that stay, as sequence numbers.
+/// The data files that stay, as paths and sequence numbers.
 #[derive(Default)]
 pub(super) struct Survivors {
-    by_path: HashMap<PathHash, i64>,
+    paths: HashSet<PathHash>,
     oldest_in_partition: HashMap<u64, i64>,
     oldest: Option<i64>,
     /// Of each data file's newest deletion vector.
@@ -109,11 +109,9 @@ impl Survivors {
             return;
         }
         let sequence = file.sequence;
-        let minimums = [
-            self.by_path.entry(file.path).or_insert(sequence),
-            self.oldest_in_partition.entry(file.partition).or_insert(sequence),
-            self.oldest.get_or_insert(sequence),
-        ];
+        self.paths.insert(file.path);
+        let minimums =
+            [self.oldest_in_partition.entry(file.partition).or_insert(sequence), self.oldest.get_or_insert(sequence)];
         minimums.into_iter().for_each(|oldest| *oldest = sequence.min(*oldest));
     }
 
@@ -139,8 +137,8 @@ impl Survivors {
             return oldest.is_some_and(|oldest| oldest <= deletes.sequence);
         };
         targets.iter().any(|target| {
-            let is_live =
-                target.place.is_none_or(|place| self.by_path.get(&place).is_some_and(|data| *data <= deletes.sequence));
+            // By the spec, they do not apply to a file that was added again later. PyIceberg can apply them all the same.
+            let is_live = target.place.is_none_or(|place| self.paths.contains(&place));
             // A vector holds all the earlier position deletes of its data file.
             let is_superseded =
                 deletes.kind == DeleteKind::Position && self.vectors.get(&target.spelling) > Some(&deletes.sequence);
@@ -194,8 +192,8 @@ mod tests {
         for kind in [Position, Vector] {
             let naming = |sequence, paths| applies(kind, sequence, Some(1), Some(paths));
             assert_eq!([naming(3, &["gone", "a"]), naming(3, &["gone"]), naming(3, &[])], [true, false, false]);
-            // A newer file has taken the path. A path that cannot be placed may be any file's.
-            assert_eq!([naming(2, &["a"]), naming(2, &["elsewhere"])], [false, true]);
+            // The file was added again after its deletes. A path that cannot be placed may be any file's.
+            assert_eq!([naming(2, &["a"]), naming(2, &["elsewhere"])], [true, true]);
         }
     }
 
