@@ -8,7 +8,11 @@ use crate::{Properties, SettingError, nearest};
 pub fn check_overrides(overrides: &Properties) -> Result<Properties, SettingError> {
     let mut checked = Properties::new();
     for (name, text) in overrides {
-        add_checked(&mut checked, Level::Run, check_name(name)?, text)?;
+        if names::is_amoro_machinery(name) {
+            checked.insert(name.trim().to_ascii_lowercase(), text.trim().to_owned());
+        } else {
+            add_checked(&mut checked, Level::Run, check_name(name)?, text)?;
+        }
     }
     Ok(checked)
 }
@@ -29,6 +33,8 @@ pub fn check_catalog_properties(properties: &Properties) -> Result<(), SettingEr
     for (name, text) in properties {
         match Level::Catalog.find(name) {
             Some(setting) => add_checked(&mut checked, Level::Catalog, setting, text)?,
+            // A catalog that is copied from Amoro may have any of these.
+            None if family(name) == family(names::OPTIMIZING_ENABLED.name) => {}
             None if names::ALL.iter().any(|setting| family(setting.name) == family(name)) => _ = check_name(name)?,
             None => {}
         }

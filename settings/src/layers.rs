@@ -104,6 +104,14 @@ impl Settings {
         self.get(setting, value::percent)
     }
 
+    pub fn size(&self, setting: &Setting) -> Result<u64, SettingError> {
+        self.get(setting, value::size)
+    }
+
+    pub fn ratio(&self, setting: &Setting) -> Result<f64, SettingError> {
+        self.get(setting, value::ratio)
+    }
+
     pub fn duration(&self, setting: &Setting) -> Result<Duration, SettingError> {
         self.get(setting, |text| setting.kind.span(text))
     }

@@ -14,7 +14,7 @@ macro_rules! shared_settings {
 }
 
 shared_settings! {
-    /// `false` at any level makes every action but `auto-create-tags` skip the table, even one that is asked for.
+    /// `false` at any level makes every action but tags and rewrites skip the table, even one that is asked for.
     GC_ENABLED = "gc.enabled", "true", Kind::Flag;
     /// The IANA time zone of cron expressions and windows.
     SCHEDULE_ZONE = "schedule.time-zone", "UTC", Kind::Zone;
@@ -40,6 +40,8 @@ shared_settings! {
     EXPIRE_DAMAGED = "safety.expire-when-damaged", "false", Kind::Flag;
     /// Refuse a snapshot that holds fewer files than its summary records.
     CHECK_TOTALS = "safety.check-snapshot-totals", "true", Kind::Flag;
+    /// Read a rewrite's new files back, and [compare them](compaction.md#verification) with the old ones.
+    VERIFY_REWRITES = "safety.verify-rewrites", "true", Kind::Flag;
     /// A scheduled sweep stops if it would take more than this share of the files or bytes that it listed. `100` turns
     /// the brake off.
     BRAKE_PERCENT = "safety.brake.max-percent", "50", Kind::Percent;
@@ -95,4 +97,13 @@ pub static AMORO_DEFAULTS: [(&Setting, &str); 5] = [
 /// Finds a setting, whatever the letter case and the spaces around its name.
 pub fn find(name: &str) -> Option<&'static Setting> {
     ALL.iter().copied().find(|setting| setting.name.eq_ignore_ascii_case(name.trim()))
+}
+
+/// True for a setting of Amoro's own optimizers. It is accepted, and does nothing.
+pub fn is_amoro_machinery(name: &str) -> bool {
+    const NAMES: [&str; 5] = ["group", "quota", "max-file-count", "execute.num-retries", "min-plan-interval"];
+    const FAMILIES: [&str; 3] = ["evaluation.", "refresh-table.", "rewrite."];
+    let name = name.trim().to_ascii_lowercase();
+    name.strip_prefix("self-optimizing.")
+        .is_some_and(|rest| NAMES.contains(&rest) || FAMILIES.iter().any(|family| rest.starts_with(family)))
 }

@@ -40,6 +40,9 @@ impl Settings {
         if !self.flag(enabled)? || (action.collects_garbage() && !self.gc_enabled()?) {
             return Ok(None);
         }
+        if action.is_rewrite() && !self.flag(&names::OPTIMIZING_ENABLED)? {
+            return Ok(None);
+        }
         let (interval, cron) = match self.goes_by_cron(interval, cron) {
             true => (Duration::ZERO, self.text(cron)?),
             false => (self.duration(interval)?, String::new()),
@@ -143,6 +146,28 @@ mod tests {
         for action in Action::CLEANUPS {
             assert_eq!(Settings::default().schedule(action).unwrap(), None);
         }
+    }
+
+    #[test]
+    fn amoros_switch_starts_no_rewrite_but_keeps_schedules_off() {
+        let amoro = [("self-optimizing.enabled", "true"), ("self-optimizing.target-size", "1000")];
+        assert_eq!(settings(&[], &amoro, &[]).configured_actions().unwrap(), []);
+        for action in Action::CLEANUPS.into_iter().filter(|action| action.is_rewrite()) {
+            let name = format!("{action}.enabled");
+            let is_scheduled = |table, catalog| settings(&[], table, catalog).schedule(action).unwrap().is_some();
+            let own = [(name.as_str(), "true")];
+            assert!(!is_scheduled(&amoro, &[]) && is_scheduled(&amoro, &own));
+            assert!(!is_scheduled(&[("self-optimizing.enabled", "false")], &own));
+        }
+    }
+
+    #[test]
+    fn amoros_own_machinery_is_accepted_and_a_slip_is_not() {
+        let given =
+            properties(&[(" Self-Optimizing.Group", "g"), ("self-optimizing.evaluation.fallback-interval", "1")]);
+        assert!(check_overrides(&given).unwrap().contains_key("self-optimizing.group"));
+        assert!(check_overrides(&properties(&[("self-optimizing.target-sise", "1")])).is_err());
+        assert!(check_catalog_properties(&properties(&[("self-optimizing.of-a-later-amoro", "1")])).is_ok());
     }
 
     #[test]

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use bytesize::ByteSize;
+
 use crate::duration::{self, DAY, MILLISECOND, SECOND};
 use crate::timetable::{self, Window};
 use crate::{Patterns, TimePattern, zone};
@@ -12,6 +14,10 @@ pub(crate) enum Kind {
     /// A whole number of at least 1.
     Count,
     Percent,
+    /// A number of bytes above zero, with or without a unit.
+    Size,
+    /// A number from 0 to 1.
+    Ratio,
     /// A duration; a bare number takes the given unit.
     Span(Option<Duration>),
     /// A duration between runs.
@@ -39,6 +45,8 @@ impl Kind {
             Kind::Flag => flag(text).map(drop),
             Kind::Count => count(text).map(drop),
             Kind::Percent => percent(text).map(drop),
+            Kind::Size => size(text).map(drop),
+            Kind::Ratio => ratio(text).map(drop),
             Kind::Span(_) | Kind::Interval | Kind::Retention => self.span(text).map(drop),
             Kind::SignedSpan(_) => self.signed_millis(text).map(drop),
             Kind::Choice(_) => self.choice(text).map(drop),
@@ -101,6 +109,17 @@ pub(crate) fn count(text: &str) -> Result<u64, String> {
 pub(crate) fn percent(text: &str) -> Result<u64, String> {
     let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
     number.filter(|share| *share <= 100).ok_or_else(|| "expected a whole percentage from 0 to 100".to_owned())
+}
+
+pub(crate) fn size(text: &str) -> Result<u64, String> {
+    let size = text.trim().parse().ok().map(|ByteSize(bytes)| bytes);
+    size.filter(|bytes| (1..=1 << 50).contains(bytes))
+        .ok_or_else(|| "expected a size such as 134217728 or 128MiB".into())
+}
+
+pub(crate) fn ratio(text: &str) -> Result<f64, String> {
+    let number = text.trim().parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio));
+    number.ok_or_else(|| "expected a number from 0 to 1".to_owned())
 }
 
 fn uuid(text: &str) -> Result<String, String> {

@@ -108,7 +108,7 @@ def dropped_by(action: str, head: Path) -> list[Entry]:
     metadata = read_metadata(head)
     previous = read_metadata(local(metadata["metadata-log"][-1]["metadata-file"]))
     snapshot, parent = snapshot_of(metadata), snapshot_of(previous)
-    _check_metadata(metadata, previous)
+    check_metadata(metadata, previous)
 
     before, after = ({entry.key: entry for entry in live(each)} for each in (parent, snapshot))
     assert len(after) == len(live(snapshot)), "a file is listed twice"
@@ -123,11 +123,11 @@ def dropped_by(action: str, head: Path) -> list[Entry]:
     _check_manifests(snapshot, parent, dropped)
     _check_summary(action, snapshot["summary"], list(after.values()), dropped)
     if metadata["format-version"] >= 3:
-        _check_row_ids(metadata, previous, list(after.values()))
+        check_row_ids(metadata, previous, list(after.values()))
     return dropped
 
 
-def _check_metadata(metadata: Json, previous: Json) -> None:
+def check_metadata(metadata: Json, previous: Json) -> None:
     snapshot = snapshot_of(metadata)
     snapshot_id, time = snapshot["snapshot-id"], snapshot["timestamp-ms"]
     # A server that writes the file itself may spell out a default, or leave it out.
@@ -155,7 +155,8 @@ def _check_manifests(snapshot: Json, parent: Json, dropped: list[Entry]) -> None
 
     written = [row for path, row in new_rows.items() if path not in old_rows]
     for row in written:
-        _check_new_manifest(row, snapshot)
+        check_new_manifest(row, snapshot)
+        assert all(entry.status != ADDED for entry in entries_of(row))
     # Readers of a table's changes find a removal by its DELETED entry.
     marked = {entry.key: entry for row in written for entry in entries_of(row) if entry.status == DELETED}
     assert marked.keys() == gone
@@ -172,14 +173,13 @@ def _field(row: Json, key: str) -> Any:
     )
 
 
-def _check_new_manifest(row: Json, snapshot: Json) -> None:
+def check_new_manifest(row: Json, snapshot: Json) -> None:
     contents, entries = local(row["manifest_path"]).read_bytes(), entries_of(row)
     number = snapshot.get("sequence-number", 0)
     assert (row["manifest_length"], row["added_snapshot_id"]) == (len(contents), snapshot["snapshot-id"])
     assert row.get("sequence_number", 0) == number
     live_numbers = [entry.sequence_number for entry in entries if entry.status != DELETED]
     assert not live_numbers or row.get("min_sequence_number", 0) == min(live_numbers)
-    assert all(entry.status != ADDED for entry in entries)
     for name, status in {"added": ADDED, "existing": EXISTING, "deleted": DELETED}.items():
         counts = [entry.file["record_count"] for entry in entries if entry.status == status]
         assert (_field(row, f"{name}_files_count"), row[f"{name}_rows_count"]) == (len(counts), sum(counts))
@@ -191,7 +191,7 @@ def _check_new_manifest(row: Json, snapshot: Json) -> None:
     assert len(row["partitions"] or []) == len(json.loads(header["partition-spec"]))
 
 
-def _totals(entries: list[Entry]) -> Counter[str]:
+def totals_of(entries: list[Entry]) -> Counter[str]:
     totals: Counter[str] = Counter()
     for entry in entries:
         content = entry.file["content"]
@@ -204,7 +204,7 @@ def _totals(entries: list[Entry]) -> Counter[str]:
 
 def _check_summary(action: str, summary: Json, left: list[Entry], dropped: list[Entry]) -> None:
     assert (summary["operation"], summary["snapshot.producer"]) == MARKS[action]
-    totals, removed = _totals(left), _totals(dropped)
+    totals, removed = totals_of(left), totals_of(dropped)
     expected = {key: totals[key] for key in REMOVED} | {name: removed[key] for key, name in REMOVED.items()}
     kinds = Counter((entry.file["content"], "content_offset" in entry.file) for entry in dropped)
     expected["removed-position-delete-files"] = kinds[POSITIONS, False]
@@ -214,7 +214,7 @@ def _check_summary(action: str, summary: Json, left: list[Entry], dropped: list[
     assert [key for key in summary if key.startswith(("added-", "flink.", "spark."))] == []
 
 
-def _check_row_ids(metadata: Json, previous: Json, left: list[Entry]) -> None:
+def check_row_ids(metadata: Json, previous: Json, left: list[Entry]) -> None:
     snapshot = snapshot_of(metadata)
     assert snapshot["first-row-id"] == previous["next-row-id"]
     assert metadata["next-row-id"] == snapshot["first-row-id"] + snapshot["added-rows"]

@@ -117,6 +117,9 @@ class GcsBucket(HttpProxy):
                 return self._batch(request)
             case "PUT", ["resumable", upload]:
                 return self._continue_upload(request, upload)
+            case "DELETE", ["resumable", upload]:
+                del self._uploads[upload]
+                return Response(499)
             case _, ["storage", "v1", "b", bucket, *rest] | [
                 "upload" | "download",
                 "storage",

@@ -121,14 +121,18 @@ class Gate:
     def wait_for_reader(self) -> None:
         wait_for(f"a job to read {self.file}", self._has_reader)
 
-    def open(self) -> None:
-        """Puts the file back, and lets a reader that waits have its contents."""
-        if not self._pipe.exists():
-            return
+    def put_back(self) -> None:
+        """Others can then read the file, while its first reader still waits."""
         draft = self.file.with_name(f".{self.file.name}.draft")
         draft.write_bytes(self._contents)
         backdate(draft)
         draft.rename(self.file)
+
+    def open(self) -> None:
+        """Puts the file back, and lets a reader that waits have its contents."""
+        if not self._pipe.exists():
+            return
+        self.put_back()
         if self._has_reader() and self._writer is not None:
             try:
                 os.write(self._writer, self._contents)

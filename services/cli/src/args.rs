@@ -26,6 +26,8 @@ pub struct Arguments {
     #[arg(short, long, global = true, env = "ICESWEEP_OUTPUT", default_value = "table", ignore_case = true)]
     pub output: Format,
     #[command(flatten)]
+    pub memory: icesweep_worker::MemoryOptions,
+    #[command(flatten)]
     pub logs: LogOptions,
     #[command(flatten)]
     pub credentials: Credentials,
@@ -35,7 +37,7 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Make a messy table, clean it, and show the record.
+    /// Make a messy table, compact and clean it, and show the record.
     Demo(Demo),
     #[command(hide = true, subcommand)]
     DemoNode(DemoNode),

@@ -38,6 +38,7 @@ fn main() -> ExitCode {
         return failure::report(&Usage("--coordinator goes with neither --data-dir, serve nor demo".to_owned()).into());
     }
     arguments.logs.init(if matches!(arguments.command, Command::Serve(_)) { "info" } else { "error" });
+    arguments.memory.apply();
     process::run("icesweep", async {
         run(arguments).await.map_or_else(|error| failure::report(&error), |()| ExitCode::SUCCESS)
     })

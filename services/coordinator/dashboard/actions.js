@@ -115,7 +115,7 @@ export function processControls({ processId, table, processType, finishTime, sta
     );
   });
   const apply = button("Apply plan", async () => {
-    const files = `${counted(summary["files-planned"] ?? 0, "file")} (${size(summary["bytes-planned"])})`;
+    const files = `${counted(summary["files-planned"] ?? 0, "file")} (${size(summary["bytes-planned"] ?? summary["bytes-to-rewrite"])})`;
     const also = [
       Number(summary["snapshots-planned"]) > 0 && `, and ${counted(summary["snapshots-planned"], "snapshot")}`,
       Number(summary["rows-planned"]) > 0 && `, with ${counted(summary["rows-planned"], "row")}`,
@@ -123,7 +123,9 @@ export function processControls({ processId, table, processType, finishTime, sta
     ];
     const deed = summary["tag-planned"]
       ? `creates the tag ${summary["tag-planned"]} on`
-      : ["removes at most ", files, also, " from"];
+      : summary["bytes-to-rewrite"]
+        ? ["rewrites at most ", files, " of"]
+        : ["removes at most ", files, also, " from"];
     const text = el("p", {}, "This ", deed, ` ${table}. Whatever fails a fresh check stays.`);
     const body = [text, await terms(table, action, processParameters)];
     confirm("Apply this plan?", body, "Apply", (requestId) => call("ApplyProcess", { processId, requestId }));

@@ -12,6 +12,8 @@ pub(crate) struct Metrics {
     pub durations: HistogramVec,
     pub files_freed: IntCounterVec,
     pub bytes_freed: IntCounterVec,
+    pub files_rewritten: IntCounterVec,
+    pub bytes_rewritten: IntCounterVec,
     pub redispatches: IntCounterVec,
     pub lease_losses: IntCounterVec,
     pub takeovers: IntCounterVec,
@@ -23,6 +25,8 @@ pub(crate) struct Metrics {
 pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     let actions = Action::ALL.map(Action::name);
     let action = ("action", &actions[..]);
+    let rewrites = Vec::from_iter(Action::ALL.into_iter().filter(|action| action.is_rewrite()).map(Action::name));
+    let of_rewrites = [("action", &rewrites[..]), ("side", &["input", "output"])];
     Metrics {
         calls: counter("api_calls_total", "Calls to the API.", &[("method", &[]), ("code", &[])]),
         finished: counter(
@@ -33,6 +37,8 @@ pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         durations: job_histogram("process_duration_seconds", "Time from queueing a process to its finish."),
         files_freed: counter("freed_files_total", "Files deleted, or purged from a trash.", &[action]),
         bytes_freed: counter("freed_bytes_total", "The size of the files deleted or purged.", &[action]),
+        files_rewritten: counter("rewrite_files_total", "Files that rewrites replaced, and added.", &of_rewrites),
+        bytes_rewritten: counter("rewrite_bytes_total", "The size of the files replaced, and added.", &of_rewrites),
         redispatches: counter(
             "redispatches_total",
             "Processes put back in the queue.",

@@ -80,6 +80,11 @@ impl Action {
         self.row().facts.deletes_files
     }
 
+    /// True if it writes new files in the place of old ones.
+    pub fn is_rewrite(self) -> bool {
+        matches!(self, Action::RewriteDataFiles | Action::RewritePositionDeleteFiles | Action::RewriteManifests)
+    }
+
     /// The keys of its summary that show as 0 from the start.
     pub fn totals(self) -> &'static [&'static str] {
         self.row().facts.totals

@@ -185,4 +185,90 @@ actions! {
             shown: &[],
         }
     }
+
+    RewriteDataFiles = "rewrite-data-files" {
+        schedule {
+            REWRITE_DATA_ENABLED = "rewrite-data-files.enabled";
+            REWRITE_DATA_INTERVAL = "5m";
+            REWRITE_DATA_CRON;
+            REWRITE_DATA_WINDOW;
+        }
+        settings {
+            /// `true` rewrites every file that the filter selects. A schedule passes over those that it has written.
+            REWRITE_ALL = "rewrite-data-files.rewrite-all", "false", Kind::Flag;
+            /// A [SQL predicate](compaction.md#filters) that selects files, never rows.
+            REWRITE_WHERE = "rewrite-data-files.where", "", Kind::Text;
+            /// Amoro's name for `rewrite-data-files.where`, which outranks it.
+            OPTIMIZING_FILTER = "self-optimizing.filter", "", Kind::Text;
+            /// `false` keeps the schedules of all three rewrites off the table. `true` turns nothing on.
+            OPTIMIZING_ENABLED = "self-optimizing.enabled", "true", Kind::Flag;
+            /// The size of new data files. Without it, the table's `write.target-file-size-bytes` counts, or 128 MiB.
+            TARGET_SIZE = "self-optimizing.target-size", "", Kind::Size;
+            /// How much is rewritten as one group, if that is more than the target size.
+            TASK_SIZE = "self-optimizing.max-task-size-bytes", "128MiB", Kind::Size;
+            /// A file of at most the target size divided by this is a fragment.
+            FRAGMENT_RATIO = "self-optimizing.fragment-ratio", "8", Kind::Count;
+            /// A file of at most this share of the target size is small.
+            SMALL_RATIO = "self-optimizing.min-target-size-ratio", "0.75", Kind::Ratio;
+            /// A schedule merges a partition's fragments once they and its equality delete files are this many.
+            MINOR_COUNT = "self-optimizing.minor.trigger.file-count", "12", Kind::Count;
+            /// It merges fewer once this long has passed since the partition was rewritten. -1 is never.
+            MINOR_INTERVAL = "self-optimizing.minor.trigger.interval", "1h", Kind::SignedSpan(MILLISECOND);
+            /// A file is rewritten, however large, once its deletes pass this share of its rows.
+            MAJOR_RATIO = "self-optimizing.major.trigger.duplicate-ratio", "0.1", Kind::Ratio;
+            /// How often a schedule rewrites a partition that has any delete, or two files to merge. -1 is never.
+            FULL_INTERVAL = "self-optimizing.full.trigger.interval", "-1", Kind::SignedSpan(MILLISECOND);
+            /// Whether it then takes every file, or only small ones and those with deletes.
+            FULL_TAKES_ALL = "self-optimizing.full.rewrite-all-files", "true", Kind::Flag;
+            /// After an error in one group, go on with the others and commit them.
+            PARTIAL_COMMIT = "self-optimizing.allow-partial-commit", "false", Kind::Flag;
+        }
+        facts {
+            run_order: Some(22),
+            collects_garbage: false,
+            deletes_files: false,
+            totals: OF_DATA_REWRITES.as_flattened(),
+            implied_by: &["rewrite-data-files."],
+            effect: "merges small data files and applies their deletes. No row changes",
+            shown: &[TARGET_SIZE.name, REWRITE_WHERE.name, REWRITE_ALL.name],
+        }
+    }
+
+    RewritePositionDeleteFiles = "rewrite-position-delete-files" {
+        schedule {
+            REWRITE_DELETES_ENABLED = "rewrite-position-delete-files.enabled";
+            REWRITE_DELETES_INTERVAL = "1h";
+            REWRITE_DELETES_CRON;
+            REWRITE_DELETES_WINDOW;
+        }
+        settings {}
+        facts {
+            run_order: Some(24),
+            collects_garbage: false,
+            deletes_files: false,
+            totals: [INPUT_POSITION_DELETES, OUTPUT_DELETES].as_flattened(),
+            implied_by: &["rewrite-position-delete-files."],
+            effect: "merges position delete files, or in format v3 turns them into vectors. No row changes",
+            shown: &[],
+        }
+    }
+
+    RewriteManifests = "rewrite-manifests" {
+        schedule {
+            REWRITE_MANIFESTS_ENABLED = "rewrite-manifests.enabled";
+            REWRITE_MANIFESTS_INTERVAL = "1h";
+            REWRITE_MANIFESTS_CRON;
+            REWRITE_MANIFESTS_WINDOW;
+        }
+        settings {}
+        facts {
+            run_order: Some(33),
+            collects_garbage: false,
+            deletes_files: false,
+            totals: [INPUT_MANIFESTS, OUTPUT_MANIFESTS].as_flattened(),
+            implied_by: &["rewrite-manifests."],
+            effect: "merges small manifests, and clusters their entries by partition. No row changes",
+            shown: &[],
+        }
+    }
 }

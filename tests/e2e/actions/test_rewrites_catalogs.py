@@ -4,6 +4,7 @@ import pytest
 from pyiceberg.types import LongType
 
 from harness.clock import tag_any_recent_snapshot
+from harness.compaction import REWRITES, replaced_by
 from harness.dated_tables import FUTURE, append, create_with_both_kinds_of_garbage, head_of, read_ids
 from harness.drops import DANGLING, EXPIRE_DATA, dropped_by
 from harness.glue import LOGIN, Moto
@@ -71,6 +72,21 @@ def test_a_catalog_takes_each_commit_and_its_writer_goes_on(catalog, cli):
     assert (summary["schemas-removed"], summary["partition-specs-removed"]) == ("1", "2")
     assert (len(table.schemas()), len(table.specs())) == (1, 2)
     assert read_ids(table) == [4, 7]
+
+
+def test_a_catalog_takes_each_rewrite_and_its_writer_goes_on(catalog, cli):
+    table = create_with_both_kinds_of_garbage(catalog)
+    append(table, {7: FUTURE})
+
+    for action in reversed(REWRITES):
+        snapshot_id = cli.run(action, "lake.db.t")["summary"]["snapshot-id"]
+        assert replaced_by(head_of(table)).files and table.current_snapshot().snapshot_id == int(snapshot_id)
+        assert read_ids(table) == [2, 4, 7]
+
+    append(table, {8: FUTURE})
+    expire(cli, "lake.db.t")
+    assert_tidy(head_of(table))
+    assert read_ids(table) == [2, 4, 7, 8]
 
 
 def test_a_filesystem_table_takes_each_commit(lake, cli):

@@ -19,6 +19,7 @@ def measure(folder):
         "files": len(files),
         "bytes": sum(file.stat().st_size for file in files),
         "rows": table.scan().to_arrow().num_rows,
+        "dataFiles": len(list(table.scan().plan_files())),
     }
 
 
@@ -34,15 +35,18 @@ def test_the_figures_are_true_and_the_record_accounts_for_them(tmp_path):
     assert load_folder(folder).refs()["audit"].snapshot_id in left
 
     record = Cli("--data-dir", tmp_path / "record")
+    assert before["dataFiles"] > after["dataFiles"] == 1
     assert [(each["processType"], each["status"]) for each in processes] == [
+        ("REWRITE-DATA-FILES", "SUCCESS"),
         ("EXPIRE-SNAPSHOTS", "SUCCESS"),
         ("CLEAN-ORPHAN-FILES", "SUCCESS"),
     ]
-    deleted = [file for each in processes for file in record.files(each["processId"])]
-    # The expiry's commit adds one file.
-    assert len(deleted) == before["files"] + 1 - after["files"]
+    deleted = [file for each in processes[1:] for file in record.files(each["processId"])]
+    # The rewrite adds a data file, a manifest and a list, and each commit a metadata file.
+    added = sorted(files_below(folder), key=lambda file: (file.suffix != ".text", file.stat().st_mtime))[-5:]
+    assert len(deleted) == before["files"] + len(added) - after["files"]
     freed = sum(int(file["sizeBytes"]) for file in deleted)
-    assert freed == before["bytes"] + head_file(folder).stat().st_size - after["bytes"]
+    assert freed == before["bytes"] + sum(file.stat().st_size for file in added) - after["bytes"]
 
 
 def test_no_clean_leaves_a_messy_table_to_clean_yourself(cli, tmp_path):
@@ -64,7 +68,7 @@ def test_it_prints_before_and_after_and_the_process_rows(tmp_path):
     lines = Cli()("demo", "--dir", tmp_path).stdout.splitlines()
 
     assert [line.split()[0] for line in lines[1:3]] == ["before", "after"]
-    assert sum("SUCCESS" in line for line in lines) == 2
+    assert sum("SUCCESS" in line for line in lines) == 3
 
 
 def test_a_folder_that_is_not_empty_is_refused(tmp_path):

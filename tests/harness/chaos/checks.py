@@ -11,7 +11,8 @@ from harness.chaos.database import Write
 from harness.chaos.faults import Observations
 from harness.chaos.writer import Ledger
 from harness.product import FINISHED
-from harness.tables import read_snapshots
+from harness.tables import files_below, local, read_snapshots
+from harness.tamper import reachable
 
 MAX_RETRIES = 3
 
@@ -120,7 +121,9 @@ def every_retained_snapshot_reads_in_full(evidence: Evidence) -> Iterator[str]:
     yield from ledger.bad_reads
     for name in BUSY_TABLES:
         table = evidence.cluster.lake.catalog.load_table(f"db.{name}")
-        if table.metadata.current_snapshot_id != ledger.heads[name] or not table.snapshot_by_name("first"):
+        ledger.adopt_rewrites(table)
+        has_last_commit = ledger.snapshots[str(table.metadata.current_snapshot_id)] == ledger.last_rows(table)
+        if not has_last_commit or not table.snapshot_by_name("first"):
             yield f"{name} has lost the writer's last commit, or its tag"
         try:
             for snapshot_id, ids in read_snapshots(table).items():
@@ -133,9 +136,15 @@ def every_retained_snapshot_reads_in_full(evidence: Evidence) -> Iterator[str]:
 def the_garbage_is_gone(evidence: Evidence) -> Iterator[str]:
     yield from (f"{file} is left" for file in evidence.ledger.planted + evidence.seen.planted if Path(file).exists())
     for name in BUSY_TABLES:
-        # The newest three, and the tagged one.
-        if (count := len(evidence.cluster.lake.catalog.load_table(f"db.{name}").snapshots())) > 4:
+        table = evidence.cluster.lake.catalog.load_table(f"db.{name}")
+        # The newest three, the tagged one, and the writer's last if three rewrites came after it.
+        newest = [snapshot.snapshot_id for snapshot in table.snapshots()[-3:]]
+        if (count := len(table.snapshots())) > 4 + (evidence.ledger.heads[name] not in newest):
             yield f"{name} still has {count} snapshots"
+        if (count := len(list(table.scan().plan_files()))) > 1:
+            yield f"{name} still has {count} data files"
+        written = {file for file in files_below(local(table.location())) if file.name.startswith("icesweep-")}
+        yield from (f"{file} is left" for file in written - reachable(local(table.metadata_location)))
     unsettled = evidence.cluster.database.sql("SELECT batch_id FROM journal_batch WHERE state <> 'SETTLED'")
     yield from (f"journal batch {batch_id} is not settled" for (batch_id,) in unsettled)
 

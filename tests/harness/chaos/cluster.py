@@ -19,7 +19,7 @@ from harness.tables import SCHEMA, Lake
 from harness.waiting import wait_for
 
 LEASE_SECONDS = 2
-ACTIONS = ["expire-snapshots", "clean-orphan-files"]
+ACTIONS = ["rewrite-data-files", "rewrite-manifests", "expire-snapshots", "clean-orphan-files"]
 BUSY_TABLES = [f"busy{number}" for number in range(5)]
 # Has no schedule and no writer, so that a fault can decide what runs on it.
 QUIET_TABLE = "quiet"

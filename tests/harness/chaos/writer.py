@@ -30,6 +30,15 @@ class Ledger:
     reads: int = 0
     bad_reads: list[str] = field(default_factory=list)
 
+    def last_rows(self, table: Table) -> list[int]:
+        return self.snapshots.get(str(self.heads.get(table.name()[-1])), [])
+
+    def adopt_rewrites(self, table: Table) -> None:
+        """Those that are new must hold the rows of the last commit."""
+        for snapshot in table.snapshots():
+            if snapshot.summary and snapshot.summary["snapshot.producer"] == "OPTIMIZE":
+                self.snapshots.setdefault(str(snapshot.snapshot_id), self.last_rows(table))
+
 
 class Writer:
     """Writes to `tables` inside a `with` block, or until `finish`."""
@@ -61,8 +70,9 @@ class Writer:
 def commit(table: Table, ids: list[int], overwrite: bool, ledger: Ledger) -> None:
     folder = local(table.location())
     earlier_files = files_below(folder)
-    kept = [] if overwrite else ledger.snapshots.get(str(table.metadata.current_snapshot_id), [])
+    kept = [] if overwrite else ledger.last_rows(table)
     (table.overwrite if overwrite else table.append)(rows(ids))
+    ledger.adopt_rewrites(table)
     for snapshot in table.snapshots():
         # An overwrite first makes a snapshot without rows.
         is_head = snapshot.snapshot_id == table.metadata.current_snapshot_id
@@ -99,7 +109,8 @@ def write(catalog: SqlCatalog, names: list[str], rng: random.Random) -> Ledger:
         for number in range(rng.randint(1, 20)):
             folder = local(table.location()) / rng.choice(["data", "metadata"])
             ledger.planted.append(str(plant(folder / f"orphan-{turn}-{number}")))
-        read_back(table, rng.choice(table.refresh().snapshots()).snapshot_id, ledger)
+        ledger.adopt_rewrites(table.refresh())
+        read_back(table, rng.choice(table.snapshots()).snapshot_id, ledger)
         if turn == len(names) - 1:
             print("every table has a snapshot", flush=True)
         if turn >= len(names) and select.select([sys.stdin], [], [], PAUSE_SECONDS)[0]:

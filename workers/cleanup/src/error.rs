@@ -51,6 +51,8 @@ pub enum Error {
     /// A writer committed a file, or made a ref, just as it was being removed.
     #[error("{0}")]
     Damage(String),
+    #[error("verification failed, so nothing was committed: {0}. Please report this as a bug")]
+    Mismatch(String),
 }
 
 impl Error {
@@ -66,7 +68,11 @@ impl Error {
             | Error::TableMoved(_)
             | Error::TooManyConflicts(_)
             | Error::CommitUnknown(_) => true,
-            Error::Setting(_) | Error::Refused(_) | Error::LiveFileMissing(_) | Error::Damage(_) => false,
+            Error::Setting(_)
+            | Error::Refused(_)
+            | Error::LiveFileMissing(_)
+            | Error::Damage(_)
+            | Error::Mismatch(_) => false,
         }
     }
 

@@ -6,6 +6,7 @@
 //! unknown fields and accepts a manifest that is cut short; `tests/lake/` pins those faults.
 
 pub mod catalog;
+mod data_paths;
 mod error;
 // Clippy sees it too, so that it keeps compiling.
 #[cfg(any(fuzzing, clippy))]
@@ -20,6 +21,7 @@ pub mod storage;
 mod table;
 mod table_name;
 
+pub use data_paths::DataPaths;
 pub use error::{Error, Folders, Result};
 pub use net::{REQUEST_KINDS, RequestKind, Traffic};
 pub use place::Place;

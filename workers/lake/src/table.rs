@@ -6,7 +6,8 @@ use crate::storage::Storage;
 use crate::{Error, Folders, Place, Result, TableName, blocking};
 
 /// The properties that move data files, newest name first.
-const DATA_PATH_PROPERTIES: [&str; 3] = ["write.data.path", "write.object-storage.path", "write.folder-storage.path"];
+pub(crate) const DATA_PATH_PROPERTIES: [&str; 3] =
+    ["write.data.path", "write.object-storage.path", "write.folder-storage.path"];
 
 /// One version of a table.
 pub struct Table {

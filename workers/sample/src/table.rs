@@ -6,11 +6,11 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use iceberg::io::FileIO;
 use iceberg::spec::{
-    DataContentType, DataFile, FormatVersion, ManifestFile, ManifestList, ManifestListWriter, ManifestWriterBuilder,
-    PartitionSpec,
+    DataContentType, DataFile, FormatVersion, ManifestEntryRef, ManifestFile, ManifestList, ManifestListWriter,
+    ManifestWriterBuilder, PartitionSpec,
 };
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -169,8 +169,8 @@ impl SampleTable {
         Ok(snapshot_id)
     }
 
-    /// Reads the snapshots that another program has committed, so that this writer can build on them. They may only
-    /// have taken files out. Returns each with its parent.
+    /// Reads the snapshots that another program has committed, so that this writer can build on them. Returns each
+    /// with its parent.
     pub fn adopt_snapshots(&mut self) -> Result<Vec<(i64, i64)>> {
         let mut adopted = Vec::new();
         for snapshot in items(&self.metadata()?["snapshots"]) {
@@ -184,15 +184,20 @@ impl SampleTable {
             let mut manifests = Vec::new();
             for listed in ManifestList::parse_with_version(&fs::read(&list)?, FormatVersion::V2)?.consume_entries() {
                 let read = iceberg::spec::Manifest::parse_avro(&fs::read(&listed.manifest_path)?)?;
-                let inherited = |path: &str| {
-                    let mut entries = parent.manifests.iter().flat_map(|manifest| &manifest.live);
-                    entries.find(|entry| entry.file.file_path() == path).cloned().context("a snapshot has a new file")
+                let entry = |entry: &ManifestEntryRef| {
+                    let sequence = entry.sequence_number().unwrap_or(listed.sequence_number);
+                    let mut known = parent.manifests.iter().flat_map(|manifest| &manifest.live);
+                    match known.find(|known| (known.file.file_path(), known.sequence) == (entry.file_path(), sequence))
+                    {
+                        Some(known) => Ok(known.clone()),
+                        None if entry.snapshot_id() == Some(id) => {
+                            Ok(Entry { file: entry.data_file().clone(), snapshot_id: id, sequence })
+                        }
+                        None => bail!("a snapshot has changed the entry of {}", entry.file_path()),
+                    }
                 };
-                let live = read.entries().iter().filter(|entry| entry.is_alive());
-                manifests.push(Manifest {
-                    listed,
-                    live: live.map(|entry| inherited(entry.file_path())).collect::<Result<_>>()?,
-                });
+                let live = read.entries().iter().filter(|entry| entry.is_alive()).map(entry).collect::<Result<_>>()?;
+                manifests.push(Manifest { listed, live });
             }
             self.written.insert(id, Written { list, manifests });
             adopted.push((id, parent_id));

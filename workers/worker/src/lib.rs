@@ -12,10 +12,12 @@ mod execute;
 mod inspections;
 mod journal;
 mod link;
+mod memory;
 mod telemetry;
 #[cfg(test)]
 mod tests;
 mod wire;
 mod worker;
 
+pub use memory::MemoryOptions;
 pub use worker::{Options, Worker};

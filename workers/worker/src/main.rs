@@ -6,7 +6,7 @@ use icesweep_runtime::client::Coordinators;
 use icesweep_runtime::credentials::Credentials;
 use icesweep_runtime::logs::LogOptions;
 use icesweep_runtime::{probes, process};
-use icesweep_worker::{Options, Worker};
+use icesweep_worker::{MemoryOptions, Options, Worker};
 
 /// Runs Iceberg cleanups for a coordinator.
 #[derive(Parser)]
@@ -21,6 +21,8 @@ struct Arguments {
     #[command(flatten)]
     options: Options,
     #[command(flatten)]
+    memory: MemoryOptions,
+    #[command(flatten)]
     logs: LogOptions,
     #[command(flatten, next_help_heading = "Security")]
     credentials: Credentials,
@@ -29,6 +31,7 @@ struct Arguments {
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     arguments.logs.init("info");
+    arguments.memory.apply();
     process::run("icesweep-worker", async { process::exit_code(work(arguments).await) })
 }
 

@@ -13,7 +13,7 @@ use icesweep_proto::v1::{Catalog, Directive, FileOutcome, OpenTableResponse, Pro
 use icesweep_proto::{fit_message, time, v1};
 use icesweep_settings::names;
 
-const KINDS: [(Kind, WireKind); 12] = [
+const KINDS: [(Kind, WireKind); 20] = [
     (Kind::OrphanData, WireKind::OrphanData),
     (Kind::OrphanMetadata, WireKind::OrphanMetadata),
     (Kind::Data, WireKind::Data),
@@ -26,9 +26,17 @@ const KINDS: [(Kind, WireKind); 12] = [
     (Kind::ExpiredData, WireKind::ExpiredData),
     (Kind::ExpiredDeletes, WireKind::ExpiredDeletes),
     (Kind::Metadata, WireKind::Metadata),
+    (Kind::RewrittenData, WireKind::RewrittenData),
+    (Kind::RewrittenPositionDeletes, WireKind::RewrittenPositionDeletes),
+    (Kind::RewrittenEqualityDeletes, WireKind::RewrittenEqualityDeletes),
+    (Kind::RewrittenManifest, WireKind::RewrittenManifest),
+    (Kind::NewData, WireKind::NewData),
+    (Kind::NewDeletes, WireKind::NewDeletes),
+    (Kind::NewManifest, WireKind::NewManifest),
+    (Kind::Reserved, WireKind::Reserved),
 ];
 
-const STATES: [(State, WireState); 10] = [
+const STATES: [(State, WireState); 12] = [
     (State::Planned, WireState::Planned),
     (State::Pending, WireState::Pending),
     (State::Deleted, WireState::Deleted),
@@ -39,6 +47,8 @@ const STATES: [(State, WireState); 10] = [
     (State::Purged, WireState::Purged),
     (State::Dropped, WireState::Dropped),
     (State::Tagged, WireState::Tagged),
+    (State::Added, WireState::Added),
+    (State::Released, WireState::Released),
 ];
 
 fn to_wire<Ours: PartialEq, Wire: Copy + Into<i32>>(pairs: &[(Ours, Wire)], ours: &Ours) -> i32 {

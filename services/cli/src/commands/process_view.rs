@@ -39,7 +39,8 @@ pub fn details(process: &Process, format: Format) -> Grid {
     grid.field("parameters", joined(process.process_parameters.iter().map(|(key, value)| format!("{key}={value}"))));
     grid.field("error", &process.fail_message);
     for (key, value) in &process.summary {
-        let size = value.parse().ok().filter(|_| key.starts_with("bytes-") || key.ends_with("-bytes"));
+        let is_size = key.split(['-', '(']).any(|word| ["bytes", "size"].contains(&word));
+        let size = value.parse().ok().filter(|_| is_size);
         grid.field(key, size.map_or_else(|| value.clone(), |bytes| format.size(bytes)));
     }
     grid

@@ -1,4 +1,4 @@
-//! `icesweep demo`: writes a messy table, cleans it with default settings, and shows the record.
+//! `icesweep demo`: writes a messy table, compacts and cleans it with default settings, and shows the record.
 
 pub mod failover;
 
@@ -38,11 +38,13 @@ struct Measure {
     files: usize,
     bytes: u64,
     rows: usize,
+    /// Those that a query opens.
+    data_files: usize,
 }
 
 pub async fn run(demo: Demo, format: Format) -> Result<()> {
     let folder = empty_folder(demo.dir)?;
-    let table = write_messy_table(&folder.join("warehouse/shop/orders")).await?;
+    let mut table = write_messy_table(&folder.join("warehouse/shop/orders")).await?;
     remark(&format!(
         "wrote an Iceberg table with three weeks of loads, rewrites and failed writes: {}",
         table.folder.display()
@@ -58,13 +60,14 @@ pub async fn run(demo: Demo, format: Format) -> Result<()> {
 
     let record = folder.join("record");
     Host::for_one_command(DataDir::open(Some(record.clone()))?, async |client| {
-        for action in [Action::ExpireSnapshots, Action::CleanOrphanFiles] {
+        for action in [Action::RewriteDataFiles, Action::ExpireSnapshots, Action::CleanOrphanFiles] {
             remark(&format!("running {action} through a coordinator and a worker, over gRPC"));
             outcome.processes.push(clean(client, &table.folder, action).await?);
         }
         Ok(())
     })
     .await?;
+    table.adopt_snapshots()?;
     let (after, rows_after) = measure(&table).await?;
     ensure!(rows_after == rows_before, "the table's rows changed");
     outcome.after = Some(after);
@@ -88,8 +91,11 @@ async fn write_messy_table(folder: &Path) -> Result<SampleTable> {
     for day in 0..DAYS {
         table.clock_ms = start_ms + day * DAY_MS + DAY_MS / 2;
         let loaded = day * ROWS_A_DAY..(day + 1) * ROWS_A_DAY;
-        let snapshot =
-            if day % 4 == 3 { table.overwrite(0..loaded.end).await? } else { table.append(loaded.clone()).await? };
+        let snapshot = if day % 4 == 3 && day < DAYS - 7 {
+            table.overwrite(0..loaded.end).await?
+        } else {
+            table.append(loaded.clone()).await?
+        };
         if day == 1 {
             table.tag("audit", snapshot)?;
         }
@@ -116,6 +122,7 @@ async fn measure(table: &SampleTable) -> Result<(Measure, Vec<i64>)> {
             files: files.len(),
             bytes: files.values().sum(),
             rows: rows.len(),
+            data_files: snapshot_ids.last().map_or(0, |id| table.content_of(*id).len()),
         },
         rows,
     ))
@@ -133,11 +140,11 @@ async fn clean(client: &Client, table: &Path, action: Action) -> Result<Process>
 }
 
 fn comparison(outcome: &Outcome, format: Format) -> Grid {
-    let mut grid = Grid::with_heading(&["", "SNAPSHOTS", "FILES", "SIZE", "ROWS", "METADATA"]);
+    let mut grid = Grid::with_heading(&["", "SNAPSHOTS", "FILES", "SIZE", "ROWS", "FILES A QUERY OPENS", "METADATA"]);
     for (when, measure) in
         [("before", &outcome.before)].into_iter().chain(outcome.after.iter().map(|after| ("after", after)))
     {
-        let Measure { metadata_file, snapshots, files, bytes, rows } = measure;
+        let Measure { metadata_file, snapshots, files, bytes, rows, data_files } = measure;
         let size = format.size(*bytes as i64);
         grid.push([
             when.to_owned(),
@@ -145,6 +152,7 @@ fn comparison(outcome: &Outcome, format: Format) -> Grid {
             files.to_string(),
             size,
             rows.to_string(),
+            data_files.to_string(),
             metadata_file.display().to_string(),
         ]);
     }

@@ -76,7 +76,7 @@ export function process(query) {
  * @returns {[string, Child]}
  */
 function pair(key, value) {
-  return [key, /^bytes-|-bytes$/.test(key) ? size(value) : value];
+  return [key, /\b(bytes|size)\b/.test(key) ? size(value) : value];
 }
 
 /** @param {Process} found */

@@ -95,10 +95,11 @@ pub(crate) async fn settle_batch(db: &Db, request: &SettleRequest) -> Result<Ren
         row.purge_at = row.trash_until;
     }
     save_batch(&tx.conn, process.process_id, row, &contents).await?;
-    let (freed, now) = (summary.newly_freed(), tx.now);
+    let (freed, rewritten, now) = (summary.newly_freed(), summary.newly_rewritten(), tx.now);
     tx.update_process(process.process_id, [(process::Column::Summary, Expr::val(summary.into_json()))]);
     tx.commit().await?;
     telemetry::note_freed(db, &process.process_type, freed, now).await;
+    telemetry::note_rewritten(&process.process_type, rewritten);
     Ok(renewal)
 }
 
@@ -121,7 +122,9 @@ pub(crate) async fn read_journal(db: &Db, request: &ReadJournalRequest) -> Resul
             .filter(batch::Column::TableKey.eq(table_key(&request.table_uuid, &request.table_location)))
     };
     let batches = match request.selection() {
-        Selection::Unsettled => of_table().filter(batch::Column::State.is_in(UNSETTLED)),
+        Selection::Unsettled => of_table()
+            .filter(batch::Column::State.is_in(UNSETTLED))
+            .filter(batches::is_of_no_running_rewrite(request.lease.unwrap_or_default().job_id)),
         Selection::LapsedTrash => of_table().filter(batch::Column::TrashUntil.lte(now)),
         Selection::SourceProcess => batches::of_process(parameters.source_process_id.unwrap_or_default()),
         Selection::Unspecified => return Err(Error::Invalid("selection is required".to_owned())),

@@ -42,7 +42,19 @@ impl Summary {
 
     /// The files and bytes that have been counted as freed since it was read.
     pub(crate) fn newly_freed(&self) -> (i64, i64) {
-        [FILES_DELETED, BYTES_FREED].map(|key| self.growth.get(key).copied().unwrap_or(0)).into()
+        [FILES_DELETED, BYTES_FREED].map(|key| self.growth_of(key)).into()
+    }
+
+    /// The same for what rewrites have replaced, and for what they have added.
+    pub(crate) fn newly_rewritten(&self) -> [[i64; 2]; 2] {
+        let inputs = [INPUT_DATA, INPUT_POSITION_DELETES, INPUT_EQUALITY_DELETES, INPUT_MANIFESTS];
+        [&inputs[..], &[OUTPUT_DATA, OUTPUT_DELETES, OUTPUT_MANIFESTS]].map(|kinds| {
+            [0, 1].map(|index| kinds.iter().map(|keys| self.growth_of(keys[index])).fold(0, i64::saturating_add))
+        })
+    }
+
+    fn growth_of(&self, key: &str) -> i64 {
+        self.growth.get(key).copied().unwrap_or(0)
     }
 
     pub(crate) fn into_json(self) -> String {
@@ -68,6 +80,14 @@ impl Summary {
 
     /// Counts the move of `file` from its present state to `state`.
     pub(crate) fn count_file(&mut self, file: &ProcessFile, state: State) {
+        if let Some([files, bytes, records]) = rewrite_totals(file.kind()) {
+            if matches!(state, State::Dropped | State::Added) {
+                for (key, amount) in [(files, 1), (bytes, file.size_bytes), (records, file.record_count)] {
+                    self.add(key, amount);
+                }
+            }
+            return;
+        }
         let was_unsettled = matches!(file.state(), State::Pending | State::Failed);
         let dropped = match file.kind() {
             Kind::DanglingDeletes => Some(DANGLING),
@@ -78,6 +98,7 @@ impl Summary {
         let (files, bytes) = match (state, dropped) {
             (State::Dropped, Some([files, bytes])) => (files, bytes),
             (_, Some(_)) => return,
+            _ if file.kind() == Kind::Reserved => return,
             (State::Deleted, _) if was_unsettled => (FILES_DELETED, BYTES_FREED),
             (State::Trashed, _) if was_unsettled => (FILES_TRASHED, BYTES_TRASHED),
             (State::Tagged, _) => (FILES_TAGGED, BYTES_TAGGED),
@@ -101,4 +122,17 @@ impl Summary {
         let growth = self.growth.entry(key).or_default();
         *growth = growth.saturating_add(amount);
     }
+}
+
+fn rewrite_totals(kind: Kind) -> Option<[&'static str; 3]> {
+    Some(match kind {
+        Kind::RewrittenData => INPUT_DATA,
+        Kind::RewrittenPositionDeletes => INPUT_POSITION_DELETES,
+        Kind::RewrittenEqualityDeletes => INPUT_EQUALITY_DELETES,
+        Kind::RewrittenManifest => INPUT_MANIFESTS,
+        Kind::NewData => OUTPUT_DATA,
+        Kind::NewDeletes => OUTPUT_DELETES,
+        Kind::NewManifest => OUTPUT_MANIFESTS,
+        _ => return None,
+    })
 }

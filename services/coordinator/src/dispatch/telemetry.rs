@@ -115,3 +115,11 @@ pub(super) async fn note_freed(db: &Db, process_type: &str, (files, bytes): (i64
         tracing::warn!(error = cause_chain(&error), "the overview will miss some freed files");
     }
 }
+
+pub(super) fn note_rewritten(process_type: &str, sides: [[i64; 2]; 2]) {
+    for (side, [files, bytes]) in ["input", "output"].into_iter().zip(sides).filter(|(_, [files, _])| *files > 0) {
+        let labels = [action_label(process_type), side];
+        METRICS.files_rewritten.with_label_values(&labels).inc_by(files.unsigned_abs());
+        METRICS.bytes_rewritten.with_label_values(&labels).inc_by(Ord::max(bytes, 0).unsigned_abs());
+    }
+}

@@ -27,7 +27,7 @@ pub(super) trait Maintenance: Sized {
 }
 
 /// What an action starts from.
-pub(super) struct Context {
+pub(crate) struct Context {
     pub guarded: Guarded,
     /// Set if the job applies a saved plan. The action may then do nothing that this lacks.
     pub saved: Option<Arc<SavedPlan>>,

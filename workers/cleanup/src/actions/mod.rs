@@ -9,6 +9,10 @@ mod maintenance;
 mod purge_trash;
 mod remove_files;
 mod restore;
+pub(crate) mod rewrite;
+mod rewrite_data_files;
+mod rewrite_manifests;
+mod rewrite_position_delete_files;
 
 use icesweep_settings::Action;
 
@@ -23,6 +27,11 @@ impl Job {
             Action::CleanDanglingDeleteFiles => run::<clean_dangling_delete_files::CleanDangling>(self, action).await,
             Action::ExpireData => run::<expire_data::ExpireData>(self, action).await,
             Action::AutoCreateTags => run::<auto_create_tags::AutoCreateTags>(self, action).await,
+            Action::RewriteDataFiles => run::<rewrite_data_files::RewriteDataFiles>(self, action).await,
+            Action::RewritePositionDeleteFiles => {
+                run::<rewrite_position_delete_files::RewritePositionDeleteFiles>(self, action).await
+            }
+            Action::RewriteManifests => run::<rewrite_manifests::RewriteManifests>(self, action).await,
             Action::PurgeTrash => run::<purge_trash::PurgeTrash>(self, action).await,
             // It cannot begin by loading the table, which may be unreadable until its files are back.
             Action::Restore => restore::run(self).await,

@@ -73,6 +73,17 @@ pub(super) fn check_lapsed(batch: &Batch) -> Cleared {
     Cleared { files: copies.chain(metadata).collect(), state_after: State::Purged }
 }
 
+/// Clears those of a rewrite's new files that `is_named` rules out, and releases the rest. They skip the trash.
+pub(super) fn check_outputs<'a>(
+    files: impl Iterator<Item = (usize, &'a Entry)>,
+    is_named: impl Fn(&Place) -> bool,
+) -> (Cleared, Vec<Outcome>) {
+    let (named, unnamed): (Vec<_>, Vec<_>) = files.partition(|(_, entry)| is_named(&entry.place));
+    let files = unnamed.into_iter().map(|(index, entry)| (index, entry.place.clone(), None)).collect();
+    let released = named.into_iter().map(|(index, _)| Outcome::new(index, State::Released, "")).collect();
+    (Cleared { files, state_after: State::Deleted }, released)
+}
+
 /// Harmless when late or repeated: a deleted path is never used again, and a move never overwrites.
 pub(super) async fn remove(job: &Job, cleared: Cleared, _: Unbroken, failures: &mut Failures) -> Result<Vec<Outcome>> {
     if cleared.files.is_empty() {

@@ -20,6 +20,9 @@ pub(crate) trait Proposal {
 
     /// The last draft will never land. Plans again from `head`, and says whether anything is left to commit.
     async fn rebase(&mut self, job: &Job, head: &Table) -> Result<bool>;
+
+    /// The catalog did not say what became of the last draft.
+    fn doubt(&mut self) {}
 }
 
 /// A version of a table that its catalog can commit to safely.
@@ -40,7 +43,7 @@ impl<'a> Committer<'a> {
         let job = self.job;
         for tries in 0..TRIES {
             let change = proposal.draft(job, &self.base).await?;
-            let Sent::Overtaken(head) = send(job, &self.base, &change, tries).await? else {
+            let Sent::Overtaken(head) = send(job, &self.base, &change, tries, || proposal.doubt()).await? else {
                 return Ok(Some(self.base));
             };
             if !proposal.rebase(job, &head).await? {
@@ -59,7 +62,7 @@ enum Sent {
 }
 
 /// Fails while the commit's fate is still open.
-async fn send(job: &Job, base: &Table, change: &Change, earlier_tries: u32) -> Result<Sent> {
+async fn send(job: &Job, base: &Table, change: &Change, earlier_tries: u32, on_doubt: impl FnOnce()) -> Result<Sent> {
     job.report.begin_in(Phase::Commit, "committing", 0);
     job.journal.permit().await?;
     let doubt = match job.catalog.commit(base, change, job.now_ms).await? {
@@ -67,6 +70,9 @@ async fn send(job: &Job, base: &Table, change: &Change, earlier_tries: u32) -> R
         Commit::Conflict => None,
         Commit::Unknown(cause) => Some(cause),
     };
+    if doubt.is_some() {
+        on_doubt();
+    }
     tokio::time::sleep(FIRST_WAIT * 2u32.pow(earlier_tries)).await;
     match (reload(job, base).await, doubt) {
         (Ok(head), Some(_)) if change.is_in(&head)? => Ok(Sent::Landed),

@@ -10,7 +10,7 @@ use super::lost_refs::{self, Verdict};
 use super::permit::{Permit, Unbroken};
 use super::put_back::{self, Done, put_back};
 use super::saved_plan::SavedPlan;
-use super::{pending_snapshots, trash};
+use super::{outputs, pending_snapshots, trash};
 use crate::error::Failures;
 use crate::journal::plan::Plan;
 use crate::journal::{Batch, BatchId, Entry, Kind, Outcome, Selection, Settlement, State};
@@ -30,6 +30,8 @@ pub(crate) struct Deleter<'a> {
     live_is_whole: bool,
     saved: Option<&'a SavedPlan>,
     open: VecDeque<OpenBatch>,
+    /// The new files of a rewrite whose commit may still land.
+    undecided_outputs: HashSet<Place>,
     /// The batches whose files this job has removed or found gone.
     done: Vec<Done>,
     failures: Failures,
@@ -60,6 +62,11 @@ impl<'a> Deleter<'a> {
             unsettled.into_iter().partition(|(_, batch)| batch.succession.is_some());
         // Now, since an expiry may remove the snapshot that shows what became of them.
         pending_snapshots::settle_by_head(job, dropping, &guarded.table).await?;
+        let mut undecided_outputs = HashSet::new();
+        if inherited.iter().any(|(_, batch)| batch.is_reservation()) {
+            inherited.retain(|(_, batch)| !batch.is_reservation());
+            undecided_outputs = outputs::recover(job, guarded).await?;
+        }
         if let Some(reason) = guarded.damage_hold()? {
             let count = inherited.len();
             inherited.retain(|(_, batch)| !batch.is_expiry());
@@ -79,6 +86,7 @@ impl<'a> Deleter<'a> {
             live_is_whole: false,
             saved,
             open: inherited.into_iter().map(|(id, batch)| OpenBatch { id, batch, is_inherited: true }).collect(),
+            undecided_outputs,
             done: Vec::new(),
             failures: Failures::default(),
         })
@@ -94,8 +102,12 @@ impl<'a> Deleter<'a> {
 
     /// Each file and snapshot is on record once, so that the totals count it once.
     pub(crate) fn leave_out_what_is_on_record(&self, plan: &mut Plan) {
-        let recorded: HashSet<&Place> =
-            self.open_batches().flat_map(Batch::unsettled).map(|(_, entry)| &entry.place).collect();
+        let recorded: HashSet<&Place> = self
+            .open_batches()
+            .flat_map(Batch::unsettled)
+            .map(|(_, entry)| &entry.place)
+            .chain(&self.undecided_outputs)
+            .collect();
         if !recorded.is_empty() {
             plan.files.retain(|file| !recorded.contains(&file.place));
         }

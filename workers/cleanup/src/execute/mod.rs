@@ -5,6 +5,7 @@ mod commit;
 mod deleter;
 mod lost_refs;
 pub(crate) mod old_versions;
+pub(crate) mod outputs;
 pub(crate) mod pending_snapshots;
 mod permit;
 mod put_back;

@@ -1,8 +1,8 @@
-//! Batches of files that a new snapshot removes from the table. They are settled by whether that snapshot landed.
+//! Batches of files that a new snapshot removes from the table or adds to it. They are settled by whether that snapshot landed.
 
 use icesweep_lake::Table;
 
-use crate::journal::{Batch, BatchId, Outcome, PendingSnapshot, Settlement, State};
+use crate::journal::{Batch, BatchId, Entry, Outcome, PendingSnapshot, Settlement, State};
 use crate::{Job, Result};
 
 pub(crate) type Recorded = Vec<(BatchId, Batch)>;
@@ -24,15 +24,16 @@ pub(crate) async fn settle(
 ) -> Result<Recorded> {
     let mut undecided = Recorded::new();
     for (id, batch) in batches {
-        let (state, note) = match batch.succession.and_then(&has_landed) {
-            Some(true) => (State::Dropped, ""),
-            Some(false) => (State::Kept, "another commit came first"),
-            None => {
-                undecided.push((id, batch));
-                continue;
-            }
+        let Some(landed) = batch.succession.and_then(&has_landed) else {
+            undecided.push((id, batch));
+            continue;
         };
-        let outcomes = batch.unsettled().map(|(index, _)| Outcome::new(index, state, note)).collect();
+        let outcome = |(index, file): (usize, &Entry)| match landed {
+            true => Outcome::new(index, if file.kind.is_new() { State::Added } else { State::Dropped }, ""),
+            false if file.kind.is_of_rewrite() => Outcome::new(index, State::Released, ""),
+            false => Outcome::new(index, State::Kept, "another commit came first"),
+        };
+        let outcomes = batch.unsettled().map(outcome).collect();
         job.journal.settle(id, Settlement { outcomes, ..Settlement::default() }).await?;
         job.report.advance(0);
     }

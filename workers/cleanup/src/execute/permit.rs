@@ -29,3 +29,8 @@ impl Permit {
 
 /// Proof that the checks and the lease are both current.
 pub(super) struct Unbroken(());
+
+impl Unbroken {
+    /// A job's own new files need no lease while no commit can have named them.
+    pub(super) const NEVER_COMMITTED: Unbroken = Unbroken(());
+}

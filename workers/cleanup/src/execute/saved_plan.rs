@@ -52,7 +52,8 @@ impl SavedPlan {
             plan.unused.schema_ids.extend(batch.unused.schema_ids);
             plan.unused.spec_ids.extend(batch.unused.spec_ids);
             plan.tag = plan.tag.or(batch.tag);
-            plan.files.extend(batch.entries.into_iter().map(|file| (file.identity(), (file.size, file.modified_ms))));
+            let files = batch.entries.into_iter().filter(|file| !file.kind.is_new());
+            plan.files.extend(files.map(|file| (file.identity(), (file.size, file.modified_ms))));
         }
         Ok(Some(plan))
     }

@@ -1,6 +1,6 @@
 //! The reasons for which a file stays. A summary counts each as `files-kept-<name>`.
 
-/// Why a file that looked like garbage stays.
+/// Why a file that looked like garbage, or like a file to rewrite, stays.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum KeepReason {
     Live,
@@ -25,6 +25,20 @@ pub(crate) enum KeepReason {
     NoBounds,
     UnreadableValue,
     PartitionNotExpired,
+    /// It is in ORC or Avro, or one of its delete files is.
+    NotParquet,
+    /// Its partition spec has a transform or a type that is not known here.
+    UnknownSpec,
+    /// Readers differ on which of its rows the table has.
+    Ambiguous,
+    /// Its rows would not come out the same.
+    Inexact,
+    /// It is large, and too few of its rows are deleted.
+    FewDeletes,
+    /// A writer changed its group meanwhile.
+    Conflict,
+    /// Its group has a file that is corrupt or missing.
+    Failed,
 }
 
 impl KeepReason {
@@ -45,6 +59,13 @@ impl KeepReason {
             KeepReason::NoBounds => "no-bounds",
             KeepReason::UnreadableValue => "unreadable-value",
             KeepReason::PartitionNotExpired => "partition-not-expired",
+            KeepReason::NotParquet => "not-parquet",
+            KeepReason::UnknownSpec => "unknown-spec",
+            KeepReason::Ambiguous => "ambiguous",
+            KeepReason::Inexact => "inexact",
+            KeepReason::FewDeletes => "few-deletes",
+            KeepReason::Conflict => "conflict",
+            KeepReason::Failed => "failed-group",
         }
     }
 }

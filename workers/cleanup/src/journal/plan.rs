@@ -42,6 +42,10 @@ impl Plan {
     pub(crate) fn describe(&self, report: &Report) {
         report.note("files-planned", self.files.len());
         report.note("bytes-planned", self.tally().bytes);
+        self.describe_kept(report);
+    }
+
+    pub(crate) fn describe_kept(&self, report: &Report) {
         for (hold, tally) in &self.kept {
             report.note(&format!("files-kept-{}", hold.name()), tally.files);
         }

@@ -17,7 +17,7 @@ pub struct Batch {
     /// Empty but in an expiry's first batch.
     pub removal: Removal,
     pub trash: Option<Trash>,
-    /// Set if the files are not to be deleted, but dropped from the table by this snapshot.
+    /// Set if the files are not to be deleted, but dropped from the table or added to it by this snapshot.
     pub succession: Option<PendingSnapshot>,
     /// In a saved plan only.
     pub unused: Unused,
@@ -46,7 +46,7 @@ pub struct Entry {
     pub modified_ms: Option<i64>,
     pub kind: Kind,
     pub state: State,
-    /// Known for files that are dropped from the table.
+    /// Known for files that are dropped from the table or added to it.
     pub rows: Option<Box<Rows>>,
 }
 
@@ -73,6 +73,15 @@ pub enum Kind {
     ExpiredDeletes,
     /// A version that a commit pushed out of the metadata log.
     Metadata,
+    RewrittenData,
+    RewrittenPositionDeletes,
+    RewrittenEqualityDeletes,
+    RewrittenManifest,
+    NewData,
+    NewDeletes,
+    NewManifest,
+    /// A name that a rewrite may write a file under.
+    Reserved,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -88,6 +97,9 @@ pub enum State {
     Dropped,
     /// Left to a lifecycle rule.
     Tagged,
+    Added,
+    /// Nothing is left to do, or to show.
+    Released,
 }
 
 #[derive(Debug, Default)]
@@ -117,6 +129,10 @@ impl Entry {
         Entry { place, size, modified_ms: None, kind, state: State::Pending, rows: None }
     }
 
+    pub(crate) fn with_rows(self, partition: String, count: i64, offset: i64) -> Self {
+        Entry { rows: Some(Box::new(Rows { partition, count, offset })), ..self }
+    }
+
     /// Deletion vectors share their file.
     pub(crate) fn identity(&self) -> (Place, i64) {
         (self.place.clone(), self.rows.as_ref().map_or(0, |rows| rows.offset))
@@ -126,6 +142,17 @@ impl Entry {
 impl Kind {
     pub fn is_orphan(self) -> bool {
         matches!(self, Kind::OrphanData | Kind::OrphanMetadata)
+    }
+
+    /// True for what a rewrite adds to its table.
+    pub(crate) fn is_new(self) -> bool {
+        matches!(self, Kind::NewData | Kind::NewDeletes | Kind::NewManifest)
+    }
+
+    pub(crate) fn is_of_rewrite(self) -> bool {
+        use Kind::*;
+        self.is_new()
+            || matches!(self, RewrittenData | RewrittenPositionDeletes | RewrittenEqualityDeletes | RewrittenManifest)
     }
 
     pub(crate) fn is_of_expired_snapshots(self) -> bool {
@@ -162,6 +189,10 @@ impl Batch {
 
     pub(crate) fn is_expiry(&self) -> bool {
         self.base_metadata.is_some()
+    }
+
+    pub(crate) fn is_reservation(&self) -> bool {
+        self.entries.iter().any(|entry| entry.kind == Kind::Reserved)
     }
 
     pub(crate) fn is_of(&self, table: &Table) -> bool {

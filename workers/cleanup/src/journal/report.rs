@@ -47,6 +47,8 @@ pub enum Phase {
     Commit,
     Delete,
     Restore,
+    /// Writes files that the table does not name yet.
+    Rewrite,
 }
 
 impl Phase {
@@ -56,6 +58,7 @@ impl Phase {
             Phase::Commit => "commit",
             Phase::Delete => "delete",
             Phase::Restore => "restore",
+            Phase::Rewrite => "rewrite",
         }
     }
 }

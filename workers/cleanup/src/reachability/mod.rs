@@ -1,5 +1,6 @@
 //! Which snapshots and files a table still needs. Everything here only reads.
 
+pub(crate) mod dangling;
 pub(crate) mod flink;
 pub(crate) mod live;
 pub(crate) mod path_set;

@@ -11,8 +11,9 @@ use crate::reachability::flink::FlinkHolds;
 use crate::{Error, Result};
 
 /// The summary values with which Amoro marks its own commits.
-const MAINTENANCE_MARKS: [&str; 3] = ["OPTIMIZE", DATA_EXPIRY_MARK, DANGLING_MARK];
+const MAINTENANCE_MARKS: [&str; 3] = [REWRITE_MARK, DATA_EXPIRY_MARK, DANGLING_MARK];
 pub(crate) const DATA_EXPIRY_MARK: &str = "DATA_EXPIRATION";
+pub(crate) const REWRITE_MARK: &str = "OPTIMIZE";
 pub(crate) const DANGLING_MARK: &str = "CLEAN_DANGLING_DELETE";
 /// Starts the summary key under which Kafka Connect's sink keeps its offsets. Its control topic and group follow.
 const KAFKA_OFFSETS: &str = "kafka.connect.offsets.";

@@ -176,7 +176,7 @@ fn from_environment(name: &str, default: u64) -> u64 {
 #[tokio::test]
 async fn no_history_loses_a_live_file_or_keeps_garbage() {
     let first = from_environment("TEST_FIRST_SEED", 0);
-    let (mut faults, mut new_snapshots, mut tags) = (0, 0, 0);
+    let (mut faults, mut new_snapshots, mut rewrites, mut tags) = (0, 0, 0, 0);
     for seed in first..first + from_environment("TEST_HISTORIES", 40) {
         println!("seed {seed}");
         let world = history(seed).await;
@@ -222,12 +222,13 @@ async fn no_history_loses_a_live_file_or_keeps_garbage() {
         let writer = world.writer.lock().await;
         let refs = writer.table.metadata().unwrap()["refs"].clone();
         new_snapshots += writer.adopted;
+        rewrites += writer.rewrites;
         tags += refs.as_object().unwrap().keys().filter(|name| name.starts_with("tag-")).count();
         drop(writer);
         recover_and_check(world, &snapshots).await;
     }
-    println!("{faults} faults, {new_snapshots} snapshots and {tags} tags made");
-    assert!(faults > 0 && new_snapshots > 0 && tags > 0);
+    println!("{faults} faults, {new_snapshots} snapshots ({rewrites} of them rewrites) and {tags} tags made");
+    assert!(faults > 0 && new_snapshots > rewrites && rewrites > 0 && tags > 0);
 }
 
 /// The same history afresh for each step and each fault, so that none is shadowed by an earlier one.
@@ -271,4 +272,9 @@ async fn an_expiry_survives_each_fault_at_each_step() {
 #[tokio::test]
 async fn a_sweep_survives_each_fault_at_each_step() {
     fail_every_step(Action::CleanOrphanFiles, 4).await;
+}
+
+#[tokio::test]
+async fn a_rewrite_survives_each_fault_at_each_step() {
+    fail_every_step(Action::RewriteDataFiles, 1).await;
 }

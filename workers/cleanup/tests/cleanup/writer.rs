@@ -18,12 +18,21 @@ pub struct Writer {
     pub refs: BTreeMap<String, i64>,
     /// How many snapshots icesweep has added.
     pub adopted: usize,
+    /// How many of those are rewrites.
+    pub rewrites: usize,
     next_id: i64,
 }
 
 impl Writer {
     pub fn new(table: SampleTable, seed: u64) -> Self {
-        Writer { table, random: StdRng::seed_from_u64(seed), refs: BTreeMap::new(), adopted: 0, next_id: 0 }
+        Writer {
+            table,
+            random: StdRng::seed_from_u64(seed),
+            refs: BTreeMap::new(),
+            adopted: 0,
+            rewrites: 0,
+            next_id: 0,
+        }
     }
 
     /// Takes in icesweep's own snapshots, which must follow `main` and lack no row but those past the retention.
@@ -34,6 +43,12 @@ impl Writer {
             let metadata_file = self.table.metadata_file().unwrap();
             let (before, after) =
                 (read_ids(&metadata_file, parent).await.unwrap(), read_ids(&metadata_file, id).await.unwrap());
+            let snapshots = self.table.metadata().unwrap()["snapshots"].take();
+            let own = snapshots.as_array().unwrap().iter().find(|snapshot| snapshot["snapshot-id"] == id).unwrap();
+            if own["summary"]["snapshot.producer"] == "OPTIMIZE" {
+                self.rewrites += 1;
+                assert_eq!(after, before, "a rewrite changed the rows");
+            }
             let is_young = |row: &&i64| **row >= now_ms() - ROW_RETENTION_DAYS * DAY_MS;
             assert!(after.iter().all(|row| before.contains(row)), "a deleted row came back");
             assert!(before.iter().filter(is_young).all(|row| after.contains(row)), "a young row went");
@@ -67,7 +82,7 @@ impl Writer {
         };
         let branch = if self.refs.contains_key("side") && self.random.random_bool(0.3) { "side" } else { "main" };
         let current = self.table.content_of(self.table.head_of(branch).unwrap().unwrap());
-        let victim = current.iter().find(|file| !file.file_path().ends_with("deletes.parquet")).cloned();
+        let victim = current.iter().find(|file| !file.file_path().contains("deletes")).cloned();
         match (self.random.random_range(0..12), victim) {
             (0, Some(file)) => {
                 let row_delete = self.table.write_row_delete(&file, 0).unwrap();

@@ -133,6 +133,14 @@ impl ContainerWriter {
         if self.block.len() >= BLOCK_BYTES { self.end_block() } else { Ok(()) }
     }
 
+    /// May end the block, since only then is its size known.
+    pub(super) fn has_reached(&mut self, size: usize) -> io::Result<bool> {
+        if self.count > 0 && self.file.len() + self.block.len() >= size {
+            self.end_block()?;
+        }
+        Ok(self.file.len() >= size)
+    }
+
     pub(super) fn finish(mut self) -> io::Result<Vec<u8>> {
         if self.count > 0 {
             self.end_block()?;
@@ -157,13 +165,17 @@ impl ContainerWriter {
     }
 
     fn length(&mut self, length: usize) {
-        let mut zigzag = length << 1;
-        while zigzag >= 0x80 {
-            self.file.push(zigzag as u8 | 0x80);
-            zigzag >>= 7;
-        }
-        self.file.push(zigzag as u8);
+        put_long(&mut self.file, length as i64);
     }
+}
+
+pub(super) fn put_long(out: &mut Vec<u8>, number: i64) {
+    let mut zigzag = ((number << 1) ^ (number >> 63)) as u64;
+    while zigzag >= 0x80 {
+        out.push(zigzag as u8 | 0x80);
+        zigzag >>= 7;
+    }
+    out.push(zigzag as u8);
 }
 
 thread_local! {

@@ -43,6 +43,19 @@ impl Datum {
     }
 }
 
+/// A decimal without its point, from big-endian bytes.
+pub(super) fn unscaled(bytes: &[u8]) -> Option<i128> {
+    let sign = -i128::from(*bytes.first()? >= 0x80);
+    bytes.iter().try_fold(sign, |number, byte| Some(number.checked_mul(256)? | i128::from(*byte)))
+}
+
+/// The precision and scale in the name of a decimal type.
+pub(super) fn decimal_digits(kind: &str) -> Option<(u32, u32)> {
+    let (precision, scale) = kind.strip_prefix("decimal(")?.strip_suffix(')')?.split_once(',')?;
+    let digits = (precision.trim().parse().ok()?, scale.trim().parse().ok()?);
+    Some(digits).filter(|(precision, scale)| (1..=38).contains(precision) && scale <= precision)
+}
+
 /// Counts down how many more values it may read: each takes far more room in memory than in a file.
 #[derive(Clone, Copy)]
 pub(super) struct AnyValue<'a>(pub &'a Cell<usize>);

@@ -2,16 +2,19 @@
 
 use std::hash::{Hash, Hasher};
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use chrono::{DateTime, Months, TimeDelta};
 
 use super::avro::{self, How, Record, Wanted};
+use super::datum::{decimal_digits, unscaled};
 use super::fields::entry;
 use super::{Content, Datum, ManifestRef, NO_PATH, content_of, inherited_sequence, is_live, leaf};
 use crate::metadata::{Column, Spec};
 use crate::{Place, Result, Table, blocking};
 
 /// The column of a position delete file that names data files.
-const DELETED_PATH: i64 = 2_147_483_546;
+pub(super) const DELETED_PATH: i64 = 2_147_483_546;
 
 #[derive(Debug, Clone)]
 pub struct FileEntry {
@@ -40,11 +43,11 @@ pub struct Bounds {
     pub nulls: Option<i64>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Partition {
     pub spec_id: i64,
     /// By field id.
-    values: Vec<(i64, Datum)>,
+    pub(super) values: Vec<(i64, Datum)>,
 }
 
 impl Partition {
@@ -65,23 +68,45 @@ impl Partition {
 
     /// As in a path: `day=2026-01-31/region=eu`.
     pub fn label(&self, spec: &Spec, columns: &[Column]) -> String {
-        let parts = spec.fields.iter().filter(|field| field.transform != "void").map(|field| {
+        self.texts(spec, columns).map(|(name, text)| format!("{name}={text}")).collect::<Vec<_>>().join("/")
+    }
+
+    /// The name and value of each field that is still in use.
+    pub(crate) fn texts<'a>(&self, spec: &'a Spec, columns: &[Column]) -> impl Iterator<Item = (&'a str, String)> {
+        spec.fields.iter().filter(|field| field.transform != "void").map(|field| {
             let source = columns.iter().find(|column| Some(column.id) == field.source_id);
-            let kind = source.filter(|_| field.transform == "identity").map_or(&field.transform, |column| &column.kind);
+            let keeps_type = field.transform == "identity" || field.transform.starts_with("truncate");
+            let kind = source.filter(|_| keeps_type).map_or(&field.transform, |column| &column.kind);
             let text = match self.value(field.id) {
                 Some(Datum::Number(number)) => number_label(kind, *number).unwrap_or_else(|| number.to_string()),
-                Some(Datum::Bytes(bytes)) => String::from_utf8_lossy(bytes).into_owned(),
+                Some(Datum::Bytes(bytes)) => {
+                    bytes_label(kind, bytes).unwrap_or_else(|| String::from_utf8_lossy(bytes).into())
+                }
                 _ => "null".to_owned(),
             };
-            format!("{}={text}", field.name)
-        });
-        parts.collect::<Vec<_>>().join("/")
+            (field.name.as_str(), text)
+        })
+    }
+}
+
+fn bytes_label(kind: &str, bytes: &[u8]) -> Option<String> {
+    match kind.split(['(', '[']).next()? {
+        "uuid" => uuid::Uuid::from_slice(bytes).ok().map(|uuid| uuid.to_string()),
+        "binary" | "fixed" => Some(BASE64_STANDARD.encode(bytes)),
+        "decimal" => {
+            let (number, scale) = (unscaled(bytes)?, decimal_digits(kind)?.1 as usize);
+            let mut digits = format!("{:01$}", number.unsigned_abs(), scale + 1);
+            digits.insert(digits.len() - scale, '.');
+            Some([if number < 0 { "-" } else { "" }, digits.trim_end_matches('.')].concat())
+        }
+        _ => None,
     }
 }
 
 fn number_label(kind: &str, number: i64) -> Option<String> {
     let after = |span: Option<TimeDelta>| DateTime::UNIX_EPOCH.checked_add_signed(span?);
     let (time, format) = match kind {
+        "boolean" => return Some((number != 0).to_string()),
         "year" => return Some(number.checked_add(1970)?.to_string()),
         "float" | "double" => return Some(f64::from_bits(number as u64).to_string()),
         "month" => (DateTime::UNIX_EPOCH.checked_add_months(Months::new(number.try_into().ok()?)), "%Y-%m"),
@@ -139,7 +164,7 @@ impl Table {
 }
 
 /// Values are in the order of their spec's fields, which tells them apart where their ids are absent or not the spec's.
-fn by_spec(mut values: Vec<(i64, Datum)>, field_ids: &[i64]) -> Vec<(i64, Datum)> {
+pub(super) fn by_spec<T>(mut values: Vec<(i64, T)>, field_ids: &[i64]) -> Vec<(i64, T)> {
     if values.len() == field_ids.len() && values.iter().any(|(id, _)| !field_ids.contains(id)) {
         values.iter_mut().zip(field_ids).for_each(|((id, _), of_spec)| *id = *of_spec);
     }

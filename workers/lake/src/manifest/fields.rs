@@ -14,10 +14,18 @@ pub(super) mod entry {
     pub const PARTITION: i64 = 102;
     pub const ROWS: i64 = 103;
     pub const SIZE: i64 = 104;
+    pub const BLOCK_SIZE: i64 = 105;
+    pub const COLUMN_SIZES: i64 = 108;
+    pub const VALUE_COUNTS: i64 = 109;
     pub const NULL_COUNTS: i64 = 110;
     pub const LOWER_BOUNDS: i64 = 125;
     pub const UPPER_BOUNDS: i64 = 128;
+    pub const KEY_METADATA: i64 = 131;
+    pub const SPLIT_OFFSETS: i64 = 132;
     pub const CONTENT: i64 = 134;
+    pub const EQUALITY_IDS: i64 = 135;
+    pub const NAN_COUNTS: i64 = 137;
+    pub const SORT_ORDER_ID: i64 = 140;
     pub const FIRST_ROW_ID: i64 = 142;
     pub const REFERENCED: i64 = 143;
     pub const VECTOR_OFFSET: i64 = 144;
@@ -33,12 +41,18 @@ pub(super) mod list {
     pub const ADDED_FILES: i64 = 504;
     pub const EXISTING_FILES: i64 = 505;
     pub const DELETED_FILES: i64 = 506;
+    pub const PARTITIONS: i64 = 507;
+    pub const HAS_NULL: i64 = 509;
+    pub const LOWER_BOUND: i64 = 510;
+    pub const UPPER_BOUND: i64 = 511;
     pub const ADDED_ROWS: i64 = 512;
     pub const EXISTING_ROWS: i64 = 513;
     pub const DELETED_ROWS: i64 = 514;
     pub const SEQUENCE: i64 = 515;
     pub const MIN_SEQUENCE: i64 = 516;
     pub const CONTENT: i64 = 517;
+    pub const HAS_NAN: i64 = 518;
+    pub const KEY_METADATA: i64 = 519;
     pub const FIRST_ROW_ID: i64 = 520;
 }
 
@@ -54,6 +68,14 @@ pub(super) fn name_of(id: i64) -> &'static str {
         entry::PARTITION => "partition",
         entry::ROWS => "record_count",
         entry::SIZE => "file_size_in_bytes",
+        entry::BLOCK_SIZE => "block_size_in_bytes",
+        entry::COLUMN_SIZES => "column_sizes",
+        entry::VALUE_COUNTS => "value_counts",
+        entry::NAN_COUNTS => "nan_value_counts",
+        entry::KEY_METADATA | list::KEY_METADATA => "key_metadata",
+        entry::SPLIT_OFFSETS => "split_offsets",
+        entry::EQUALITY_IDS => "equality_ids",
+        entry::SORT_ORDER_ID => "sort_order_id",
         entry::NULL_COUNTS => "null_value_counts",
         entry::LOWER_BOUNDS => "lower_bounds",
         entry::UPPER_BOUNDS => "upper_bounds",
@@ -73,6 +95,11 @@ pub(super) fn name_of(id: i64) -> &'static str {
         list::EXISTING_ROWS => "existing_rows_count",
         list::DELETED_ROWS => "deleted_rows_count",
         list::MIN_SEQUENCE => "min_sequence_number",
+        list::PARTITIONS => "partitions",
+        list::HAS_NULL => "contains_null",
+        list::HAS_NAN => "contains_nan",
+        list::LOWER_BOUND => "lower_bound",
+        list::UPPER_BOUND => "upper_bound",
         _ => "",
     }
 }

@@ -11,6 +11,7 @@ mod entries;
 mod fields;
 mod list;
 mod position_deletes;
+pub mod replace;
 mod rewrite;
 mod schema;
 mod skip;

@@ -67,9 +67,9 @@ struct Rewritten {
 impl Table {
     /// Nothing names the files that it writes until the snapshot is committed. If it never is, they are orphans.
     pub async fn draft_without(&self, parent: &Snapshot, dropping: &Dropping<'_>, now_ms: i64) -> Result<NewSnapshot> {
-        let layout = self.layout()?;
-        let (version, sequence) = (self.metadata.format_version, layout.last_sequence_number.saturating_add(1));
-        let stamp = Stamp { version, snapshot_id: rand::random_range(1..i64::MAX), sequence };
+        let snapshot = NewSnapshot::after(self, parent, NewSnapshot::random_id(), now_ms)?;
+        let (version, sequence) = (self.metadata.format_version, snapshot.sequence_number.unwrap_or(0));
+        let stamp = Stamp { version, snapshot_id: snapshot.snapshot_id, sequence };
         let (folder, commit) = (self.metadata_folder_spelling(), uuid::Uuid::new_v4());
         let old_list = self.locate(parent.manifest_list.as_deref().unwrap_or_default())?;
         let list = self.storage.read(&old_list).await?;
@@ -101,22 +101,12 @@ impl Table {
             rewritten.insert(old_path, Rewritten { path, length, ..counts });
         }
 
-        let first_row_id = (version >= 3).then_some(layout.next_row_id);
-        let outcome = rewrite_list(&list, &rewritten, &empty, stamp, parent.snapshot_id, first_row_id);
+        let outcome = rewrite_list(&list, &rewritten, &empty, stamp, &snapshot);
         let (contents, added_rows) = outcome.map_err(|problem| Error::corrupt(&old_list, problem))?;
         let manifest_list = format!("{folder}/snap-{}-1-{commit}.avro", stamp.snapshot_id);
         self.storage.write_unique(&self.locate(&manifest_list)?, contents).await?;
-        Ok(NewSnapshot {
-            snapshot_id: stamp.snapshot_id,
-            parent_snapshot_id: parent.snapshot_id,
-            sequence_number: (version >= 2).then_some(sequence),
-            timestamp_ms: now_ms.max(self.metadata.last_updated_ms.max(parent.timestamp_ms).saturating_add(1)),
-            manifest_list,
-            summary: dropping.summary(),
-            schema_id: layout.current_schema_id,
-            first_row_id,
-            added_rows: first_row_id.map(|_| added_rows),
-        })
+        let added_rows = snapshot.first_row_id.map(|_| added_rows);
+        Ok(NewSnapshot { manifest_list, summary: dropping.summary(), added_rows, ..snapshot })
     }
 }
 
@@ -126,7 +116,7 @@ impl Dropping<'_> {
         self.files.iter().for_each(|(_, file)| removed.count(file));
         let partitions: HashSet<u64> = self.files.iter().map(|(_, file)| file.partition.key()).collect();
         let changes_rows = self.files.iter().any(|(_, file)| file.content == Content::Data);
-        let mut summary = self.totals.after(&removed);
+        let mut summary = self.totals.after(&removed, &Totals::default());
         let more = [
             ("operation", if changes_rows { "delete" } else { "replace" }),
             ("changed-partition-count", &partitions.len().to_string()),
@@ -211,17 +201,9 @@ fn rewrite_list(
     rewritten: &HashMap<String, Rewritten>,
     empty: &HashSet<String>,
     stamp: Stamp,
-    parent_id: i64,
-    first_row_id: Option<i64>,
+    snapshot: &NewSnapshot,
 ) -> Result<(Vec<u8>, i64), String> {
-    let header = [
-        ("snapshot-id", Some(stamp.snapshot_id)),
-        ("parent-snapshot-id", Some(parent_id)),
-        ("format-version", Some(stamp.version.into())),
-        ("sequence-number", (stamp.version >= 2).then_some(stamp.sequence)),
-        ("first-row-id", first_row_id),
-    ];
-    let header: Vec<_> = header.into_iter().filter_map(|(name, value)| Some((name, value?.to_string()))).collect();
+    let (header, first_row_id) = (snapshot.list_header(stamp.version), snapshot.first_row_id);
     let mut taken: i64 = 0;
     let contents = edit(contents, &additions(&LIST_ADDITIONS, stamp.version), &header, |row| {
         let path = path_of(row)?;

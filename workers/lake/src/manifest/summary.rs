@@ -7,7 +7,8 @@ use super::{Content, FileEntry};
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Totals([i64; 9]);
 
-/// For each count, the names of the table's total and of what a commit took out. Some have no total.
+/// For each count, the names of the table's total and of what a commit took out. Some have no total. What a commit
+/// adds has `added` for the first word.
 const NAMES: [(&str, &str); 9] = [
     ("total-files-size", "removed-files-size"),
     ("total-data-files", "deleted-data-files"),
@@ -35,11 +36,15 @@ impl Totals {
         self.0.iter_mut().zip(other.0).for_each(|(sum, more)| *sum = sum.saturating_add(more));
     }
 
-    /// The summary's counts, once `removed` has been taken from these.
-    pub(super) fn after(&self, removed: &Totals) -> Properties {
+    /// The summary's counts, after a commit to a table that had these.
+    pub(super) fn after(&self, removed: &Totals, added: &Totals) -> Properties {
         let mut summary = Properties::new();
-        for (((total, change), before), removed) in NAMES.into_iter().zip(self.0).zip(removed.0) {
-            summary.extend((!total.is_empty()).then(|| (total.to_owned(), before.saturating_sub(removed).to_string())));
+        for (index, (total, change)) in NAMES.into_iter().enumerate() {
+            let (removed, added) = (removed.0[index], added.0[index]);
+            let now = self.0[index].saturating_sub(removed).saturating_add(added);
+            summary.extend((!total.is_empty()).then(|| (total.to_owned(), now.to_string())));
+            let what = change.split_once('-').filter(|_| added > 0);
+            summary.extend(what.map(|(_, what)| (format!("added-{what}"), added.to_string())));
             summary.extend((removed > 0).then(|| (change.to_owned(), removed.to_string())));
         }
         summary

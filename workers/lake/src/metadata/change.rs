@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use icesweep_settings::Properties;
 use serde::Serialize;
 
-use super::{MAIN_BRANCH, Metadata, SnapshotRef};
+use super::{MAIN_BRANCH, Metadata, Snapshot, SnapshotRef};
 use crate::{Result, Table};
 
 /// The snapshots and refs that a commit takes out. A snapshot's statistics entries go with it.
@@ -61,6 +61,40 @@ pub struct NewSnapshot {
     pub(crate) first_row_id: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) added_rows: Option<i64>,
+}
+
+impl NewSnapshot {
+    pub fn random_id() -> i64 {
+        rand::random_range(1..i64::MAX)
+    }
+
+    /// The one that follows `parent`, with no manifests and no summary yet.
+    pub(crate) fn after(table: &Table, parent: &Snapshot, snapshot_id: i64, now_ms: i64) -> Result<Self> {
+        let (layout, version) = (table.layout()?, table.metadata.format_version);
+        Ok(NewSnapshot {
+            snapshot_id,
+            parent_snapshot_id: parent.snapshot_id,
+            sequence_number: (version >= 2).then_some(layout.last_sequence_number.saturating_add(1)),
+            timestamp_ms: now_ms.max(table.metadata.last_updated_ms.max(parent.timestamp_ms).saturating_add(1)),
+            manifest_list: String::new(),
+            summary: Properties::new(),
+            schema_id: layout.current_schema_id,
+            first_row_id: (version >= 3).then_some(layout.next_row_id),
+            added_rows: None,
+        })
+    }
+
+    /// What the header of its manifest list says.
+    pub(crate) fn list_header(&self, version: u32) -> Vec<(&'static str, String)> {
+        let header = [
+            ("snapshot-id", Some(self.snapshot_id)),
+            ("parent-snapshot-id", Some(self.parent_snapshot_id)),
+            ("format-version", Some(version.into())),
+            ("sequence-number", self.sequence_number),
+            ("first-row-id", self.first_row_id),
+        ];
+        header.into_iter().filter_map(|(name, value)| Some((name, value?.to_string()))).collect()
+    }
 }
 
 impl Change {

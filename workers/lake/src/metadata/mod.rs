@@ -2,6 +2,7 @@
 
 mod change;
 mod codec;
+mod definitions;
 mod identity;
 mod layout;
 mod patch;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 pub use change::{Change, NewSnapshot, Removal, Unused};
 pub(crate) use codec::{GZIP_MAGIC, unpack};
+pub use definitions::Definitions;
 pub use identity::Identity;
 pub use layout::{Column, Layout, Schema, Spec, SpecField};
 pub(crate) use patch::next_metadata;

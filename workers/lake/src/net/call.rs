@@ -1,6 +1,7 @@
 //! One request, and its reply.
 
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method};
@@ -55,9 +56,8 @@ impl Call {
         value.into_iter().fold(self, |call, value| call.header(name, value))
     }
 
-    /// Asks for no more than the first `length` bytes.
-    pub(crate) fn first_bytes(self, length: Option<u64>) -> Self {
-        self.header_if("range", length.map(|length| format!("bytes=0-{}", length.saturating_sub(1))))
+    pub(crate) fn range(self, range: Option<&Range<u64>>) -> Self {
+        self.header_if("range", range.map(|range| format!("bytes={}-{}", range.start, range.end.saturating_sub(1))))
     }
 
     pub(crate) fn body(self, content_type: &str, body: impl Into<Bytes>) -> Self {

@@ -1,16 +1,18 @@
 //! Local disk through `std::fs`. `object_store` follows symlinks and hides some names, so it cannot serve here.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
+use futures::StreamExt;
 use futures::stream::BoxStream;
 
 use super::disk_io::{local, on};
 use super::unlink::{checksum_of, delete_all, remove};
 use super::walk::{self, is_absent, stat_of};
-use super::{Child, FileStat, Found, Skip, Storage, Transfer, buffer_for};
+use super::{Child, FileStat, Found, Parts, Skip, Storage, Transfer, buffer_for, write_failed};
 use crate::{Place, Result, blocking};
 
 #[derive(Debug, Default, Clone, Copy)]
@@ -32,6 +34,37 @@ impl Storage for LocalDisk {
             let mut start = Vec::new();
             File::open(path)?.take(length).read_to_end(&mut start)?;
             Ok(start)
+        })
+        .await
+    }
+
+    async fn read_range(&self, file: &Place, range: Range<u64>) -> Result<Vec<u8>> {
+        run("read", file, move |path| {
+            let mut file = File::open(path)?;
+            let length = range.end.min(file.metadata()?.len()).saturating_sub(range.start);
+            let mut contents = Vec::new();
+            contents.try_reserve_exact(length as usize)?;
+            file.seek(SeekFrom::Start(range.start))?;
+            file.take(length).read_to_end(&mut contents).map(|_| contents)
+        })
+        .await
+    }
+
+    async fn write_parts(&self, place: &Place, mut parts: Parts) -> Result<()> {
+        let (mut file, changed_folders) = run("write", place, |path| {
+            let new_folders = path.ancestors().skip(1).take_while(|folder| !folder.exists()).count();
+            create_parent(path)?;
+            Ok((File::create_new(path)?, new_folders + 1))
+        })
+        .await?;
+        while let Some(part) = parts.next().await {
+            let part = part.map_err(|cause| write_failed(place, cause))?;
+            file = run("write", place, move |_| file.write_all(&part).map(|()| file)).await?;
+        }
+        // A name is durable only once the folder that holds it is.
+        run("write", place, move |path| {
+            file.sync_all()?;
+            path.ancestors().skip(1).take(changed_folders).try_for_each(|folder| File::open(folder)?.sync_all())
         })
         .await
     }

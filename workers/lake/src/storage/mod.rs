@@ -9,9 +9,12 @@ mod unlink;
 mod walk;
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use bytes::Bytes;
+use futures::TryStreamExt;
 use futures::stream::BoxStream;
 
 pub use local::LocalDisk;
@@ -22,6 +25,12 @@ use crate::{Error, Place, Result};
 
 /// The largest metadata file or manifest that is read, before and after decompression.
 pub const MAX_FILE_BYTES: u64 = 1 << 30;
+
+/// The size of each part of a streamed write but the last. GCS takes only multiples of 256 KiB.
+pub const PART_BYTES: usize = 8 << 20;
+
+/// The contents of a file. An error gives the file up.
+pub type Parts = BoxStream<'static, io::Result<Bytes>>;
 
 pub(crate) fn too_large() -> io::Error {
     io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than the limit of 1 GiB")
@@ -41,6 +50,16 @@ pub(crate) fn buffer_for(size: u64) -> io::Result<Vec<u8>> {
         _ => return Err(too_large()),
     }
     Ok(buffer)
+}
+
+pub(crate) fn within(mut contents: Vec<u8>, range: &Range<u64>) -> Vec<u8> {
+    contents.truncate(range.end as usize);
+    contents.drain(..contents.len().min(range.start as usize));
+    contents
+}
+
+pub(crate) fn write_failed(file: &Place, cause: io::Error) -> Error {
+    Error::Storage { operation: "write", place: file.clone(), cause }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -98,6 +117,11 @@ pub trait Storage: Send + Sync {
     /// Reads no more than the first `length` bytes.
     async fn read_start(&self, file: &Place, length: u64) -> Result<Vec<u8>>;
 
+    /// The result is shorter than `range` where the file ends sooner.
+    async fn read_range(&self, file: &Place, range: Range<u64>) -> Result<Vec<u8>> {
+        Ok(within(self.read_start(file, range.end).await?, &range))
+    }
+
     /// `None` for each file that does not exist.
     async fn stat(&self, files: Vec<Place>) -> Result<Vec<Option<FileStat>>>;
 
@@ -131,9 +155,14 @@ pub trait Storage: Send + Sync {
 
     /// Writes a whole file durably, under a name that nobody else can have chosen.
     async fn write_unique(&self, file: &Place, contents: Vec<u8>) -> Result<()> {
-        let taken =
-            || Error::Storage { operation: "write", place: file.clone(), cause: io::ErrorKind::AlreadyExists.into() };
+        let taken = || write_failed(file, io::ErrorKind::AlreadyExists.into());
         self.create(file, contents).await?.then_some(()).ok_or_else(taken)
+    }
+
+    /// Like [`Self::write_unique`], for a file of any size. After an error, its start may be left on a disk.
+    async fn write_parts(&self, file: &Place, parts: Parts) -> Result<()> {
+        let parts: Vec<Bytes> = parts.try_collect().await.map_err(|cause| write_failed(file, cause))?;
+        self.write_unique(file, parts.concat()).await
     }
 
     /// The spelling under which an existing file is kept.

@@ -1,5 +1,6 @@
 //! Sends each call to local disk or to an object store, by its place.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -7,7 +8,7 @@ use futures::stream::BoxStream;
 use icesweep_settings::Properties;
 
 use super::object::{Grant, ObjectStores, Vendor};
-use super::{Child, Disposal, FileStat, Found, Skip, Storage, Transfer};
+use super::{Child, Disposal, FileStat, Found, Parts, Skip, Storage, Transfer};
 use crate::catalog::SecretSources;
 use crate::manifest::ManifestCache;
 use crate::{Place, Result, Traffic};
@@ -76,6 +77,14 @@ impl Storage for Stores {
 
     async fn read_start(&self, file: &Place, length: u64) -> Result<Vec<u8>> {
         self.of(file).read_start(file, length).await
+    }
+
+    async fn read_range(&self, file: &Place, range: Range<u64>) -> Result<Vec<u8>> {
+        self.of(file).read_range(file, range).await
+    }
+
+    async fn write_parts(&self, file: &Place, parts: Parts) -> Result<()> {
+        self.of(file).write_parts(file, parts).await
     }
 
     async fn stat(&self, files: Vec<Place>) -> Result<Vec<Option<FileStat>>> {

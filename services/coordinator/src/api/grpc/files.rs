@@ -1,6 +1,6 @@
 //! Pages through a process's files, one journal batch at a time.
 
-use icesweep_proto::v1::process_file::Kind;
+use icesweep_proto::v1::process_file::{Kind, State};
 use icesweep_proto::v1::{ListProcessFilesRequest, ListProcessFilesResponse, ProcessFile};
 
 use crate::api::grpc::state::Api;
@@ -21,7 +21,8 @@ impl Api {
 
         let (mut files, mut bytes) = (Vec::new(), 0);
         while let Some((batch_id, batch)) = journal::batch_after(&self.db, request.process_id, after_batch).await? {
-            for (index, file) in batch.files.into_iter().enumerate().skip(std::mem::take(&mut skip)) {
+            let unseen = batch.files.into_iter().enumerate().skip(std::mem::take(&mut skip));
+            for (index, file) in unseen.filter(|(_, file)| file.state() != State::Released) {
                 if files.len() == page_size || bytes > MAX_PAGE_BYTES {
                     return Ok(ListProcessFilesResponse {
                         files,
@@ -50,6 +51,14 @@ fn reason(kind: Kind) -> &'static str {
         Kind::ExpiredData => "data file whose rows are all past the retention",
         Kind::ExpiredDeletes => "deletes that apply to no data file that stays",
         Kind::Metadata => "version that a commit pushed out of the metadata log",
+        Kind::RewrittenData => "data file that new ones replace",
+        Kind::RewrittenPositionDeletes => "position deletes that are applied or replaced",
+        Kind::RewrittenEqualityDeletes => "equality deletes that are applied",
+        Kind::RewrittenManifest => "manifest that new ones replace",
+        Kind::NewData => "new data file",
+        Kind::NewDeletes => "new position deletes",
+        Kind::NewManifest => "new manifest",
+        Kind::Reserved => "new file that is not committed",
         Kind::Unspecified => "",
     }
 }

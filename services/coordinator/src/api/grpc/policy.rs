@@ -5,6 +5,7 @@ use icesweep_proto::v1::{
     EffectiveSettings, GetEffectiveSettingsRequest, ListPoliciesRequest, ListPoliciesResponse, Policy,
     SetPolicyRequest, UnsetPolicyRequest,
 };
+use icesweep_settings::names::is_amoro_machinery;
 use icesweep_settings::{Effective, Properties, Settings, check_name, check_policy};
 
 use crate::api::checks::checked_settings;
@@ -59,7 +60,11 @@ impl Api {
     }
 
     pub(super) async fn unset(&self, request: UnsetPolicyRequest) -> Result<Policy> {
-        let names = request.names.iter().map(|name| Ok(check_name(name)?.name)).collect::<Result<Vec<_>>>()?;
+        let mut names = Vec::new();
+        for name in &request.names {
+            let known = if is_amoro_machinery(name) { name.trim() } else { check_name(name)?.name };
+            names.push(known.to_ascii_lowercase());
+        }
         if names.is_empty() && !request.all {
             return Err(Error::Invalid("name the settings to unset, or all".to_owned()));
         }
@@ -68,7 +73,7 @@ impl Api {
             Ok(spelled) if queries::policies::exists(&self.db, &spelled).await? => spelled,
             _ => self.subject(&request.target).await?.policy_target()?,
         };
-        self.edit(&target, |stored| stored.retain(|name, _| !request.all && !names.contains(&name.as_str()))).await
+        self.edit(&target, |stored| stored.retain(|name, _| !request.all && !names.contains(name))).await
     }
 
     pub(super) async fn policies(&self, request: ListPoliciesRequest) -> Result<ListPoliciesResponse> {

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use sea_orm::sea_query::{Expr, SelectStatement};
+use icesweep_settings::Action;
+use sea_orm::sea_query::{Expr, ExprTrait, SelectStatement};
 use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QuerySelect, QueryTrait};
 
-use crate::db::entity::{batch, process_batch};
+use crate::db::entity::{batch, lock, process, process_batch};
 use crate::db::pool::Db;
 use crate::db::write::upsert;
 use crate::error::Result;
@@ -51,6 +52,24 @@ pub(crate) fn of_process(process_id: i64) -> sea_orm::Select<batch::Entity> {
         .filter(process_batch::Column::ProcessId.eq(process_id))
         .into_query();
     batch::Entity::find().filter(batch::Column::BatchId.in_subquery(linked))
+}
+
+/// False for a batch that another process's rewrite is still working on. Two catalogs can know one table, and a job that came
+/// through the other would take such a rewrite's new files for leftovers.
+pub(crate) fn is_of_no_running_rewrite(own_process_id: i64) -> Expr {
+    let rewrites = Action::ALL.into_iter().filter(|action| action.is_rewrite()).map(Action::process_type);
+    let held = (lock::Entity::find().select_only().column(lock::Column::TableId))
+        .filter(Expr::col((lock::Entity, lock::Column::TableId)).equals((process::Entity, process::Column::TableId)))
+        .filter(Expr::col((lock::Entity, lock::Column::ProcessId)).equals((batch::Entity, batch::Column::ProcessId)))
+        .filter(Expr::col((lock::Entity, lock::Column::Attempt)).equals((batch::Entity, batch::Column::Attempt)));
+    let running = (process::Entity::find().select_only().column(process::Column::ProcessId))
+        .filter(
+            Expr::col((process::Entity, process::Column::ProcessId)).equals((batch::Entity, batch::Column::ProcessId)),
+        )
+        .filter(process::Column::ProcessId.ne(own_process_id))
+        .filter(process::Column::ProcessType.is_in(rewrites))
+        .filter(Expr::exists(held.into_query()));
+    Expr::exists(running.into_query()).not()
 }
 
 pub(crate) async fn link(database: &impl ConnectionTrait, process_id: i64, batch_id: i64) -> Result<()> {

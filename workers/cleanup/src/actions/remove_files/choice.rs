@@ -8,11 +8,11 @@ use icesweep_lake::metadata::{Column, Layout};
 use icesweep_lake::{Place, Table};
 
 use super::contents::Contents;
-use super::dangling::{Survivors, Targets};
 use crate::execute::SavedPlan;
 use crate::journal::keep_reason::KeepReason;
 use crate::journal::plan::Plan;
-use crate::journal::{Entry, Kind, Rows};
+use crate::journal::{Entry, Kind};
+use crate::reachability::dangling::{Survivors, Targets};
 use crate::{Job, Result};
 
 #[derive(Default)]
@@ -39,7 +39,7 @@ impl Choice {
         let by_partition = contents.rule().is_some_and(|rule| rule.by_partition);
         let unexpired = contents.data().filter(|(_, file)| by_partition && file.verdict.is_err());
         let held: HashSet<u64> = unexpired.map(|(_, file)| file.partition).collect();
-        let mut survivors = Survivors::new(contents);
+        let mut survivors = Survivors::new(contents.deletes().map(|(_, file)| &**file));
         for (manifest, file) in contents.data() {
             let hold = match &file.verdict {
                 Err(unexpired) => unexpired.hold,
@@ -47,7 +47,7 @@ impl Choice {
                 Ok(expired) if choice.add(manifest, expired, entry(expired, Kind::ExpiredData), saved) => continue,
                 Ok(_) => KeepReason::Unplanned,
             };
-            survivors.add(file);
+            survivors.add(file.path, file.partition, file.sequence);
             if contents.rule().is_some() {
                 choice.plan.keep(hold, file.size);
             }
@@ -96,6 +96,6 @@ impl Choice {
 
 fn journal_entry(file: &FileEntry, kind: Kind, layout: &Layout, columns: &[Column]) -> Entry {
     let partition = layout.spec(file.partition.spec_id).map(|spec| file.partition.label(spec, columns));
-    let rows = Rows { partition: partition.unwrap_or_default(), count: file.rows, offset: file.offset.unwrap_or(0) };
-    Entry { rows: Some(Box::new(rows)), ..Entry::new(file.place.clone(), file.size, kind) }
+    let entry = Entry::new(file.place.clone(), file.size, kind);
+    entry.with_rows(partition.unwrap_or_default(), file.rows, file.offset.unwrap_or(0))
 }

@@ -8,10 +8,10 @@ use icesweep_lake::manifest::{Content, FileEntry, Totals};
 use icesweep_lake::metadata::Snapshot;
 use icesweep_lake::{Place, Table};
 use icesweep_settings::names;
-use xxhash_rust::xxh3::xxh3_128;
 
 use super::age::{AgeRule, Unexpired};
 use crate::journal::keep_reason::KeepReason;
+use crate::reachability::dangling::PathHash;
 use crate::reachability::walker::READS_AT_ONCE;
 use crate::{Error, Job, Result};
 
@@ -22,15 +22,6 @@ pub(super) struct DataFile {
     pub size: u64,
     /// The whole entry, if all its rows have expired.
     pub verdict: Result<Arc<FileEntry>, Unexpired>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct PathHash(u128);
-
-impl PathHash {
-    pub(super) fn of(path: &str) -> Self {
-        PathHash(xxh3_128(path.as_bytes()))
-    }
 }
 
 #[derive(Default)]

@@ -6,7 +6,6 @@
 pub(super) mod age;
 mod choice;
 mod contents;
-mod dangling;
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -18,12 +17,12 @@ use icesweep_lake::metadata::Change;
 use self::age::AgeRule;
 use self::choice::Choice;
 use self::contents::Contents;
-use self::dangling::Targets;
 use super::maintenance::{Context, Maintenance};
 use crate::execute::pending_snapshots::{Recorded, settle, settle_by_head};
 use crate::execute::{Committer, Proposal, SavedPlan, old_versions};
 use crate::journal::plan::Plan;
 use crate::journal::{Batch, PendingSnapshot, Selection};
+use crate::reachability::dangling::Targets;
 use crate::{Error, Job, Phase, Result};
 
 /// How the two actions differ.

@@ -1,6 +1,7 @@
 //! What each cloud's client does for one bucket.
 
 use std::io;
+use std::ops::Range;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -8,7 +9,7 @@ use bytes::Bytes;
 use crate::net::Reply;
 use crate::place::Object;
 use crate::properties::misconfigured;
-use crate::storage::{Disposal, FileStat};
+use crate::storage::{Disposal, FileStat, within};
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Query {
@@ -40,7 +41,7 @@ pub(super) trait Bucket: Send + Sync {
     /// How many keys one bulk delete takes.
     fn bulk_size(&self) -> usize;
 
-    async fn get(&self, key: &str, first_bytes: Option<u64>) -> io::Result<Vec<u8>>;
+    async fn get(&self, key: &str, range: Option<&Range<u64>>) -> io::Result<Vec<u8>>;
 
     async fn head(&self, key: &str) -> io::Result<FileStat>;
 
@@ -48,6 +49,20 @@ pub(super) trait Bucket: Send + Sync {
 
     /// False if `only_if_absent` stopped it.
     async fn put(&self, key: &str, contents: Bytes, only_if_absent: bool) -> io::Result<bool>;
+
+    /// Begins a write in parts, and returns what the other calls know it by. No reader sees it before it is complete.
+    async fn begin_parts(&self, key: &str) -> io::Result<String>;
+
+    /// Parts are numbered from 0. Returns what `complete_parts` needs to know of this one.
+    async fn put_part(&self, key: &str, upload: &str, number: usize, contents: Bytes) -> io::Result<String>;
+
+    async fn complete_parts(&self, key: &str, upload: &str, parts: &[String]) -> io::Result<()>;
+
+    async fn abort_parts(&self, key: &str, upload: &str) -> io::Result<()>;
+
+    fn parts_at_once(&self) -> usize {
+        3
+    }
 
     /// Inside the store, from a bucket of the same cloud.
     async fn copy(&self, from: Object<'_>, size: u64, key: &str) -> io::Result<()>;
@@ -74,9 +89,17 @@ pub(super) fn no_such_bucket(name: &str) -> io::Error {
     misconfigured(format!("the bucket or container {name} does not exist"))
 }
 
-/// A store gives the start of an empty file as a range that it cannot satisfy.
-pub(super) fn is_empty_range(reply: &Reply) -> bool {
-    reply.status == 416
+/// A store cannot satisfy a range that starts at a file's end, and it may answer any range with the whole file.
+pub(super) fn body_in(
+    range: Option<&Range<u64>>,
+    reply: Reply,
+    check: impl FnOnce(Reply) -> io::Result<Reply>,
+) -> io::Result<Vec<u8>> {
+    match (reply.status, range) {
+        (416, _) => Ok(Vec::new()),
+        (200, Some(range)) => Ok(within(reply.body, range)),
+        _ => Ok(check(reply)?.body),
+    }
 }
 
 /// In whole seconds: a listing may show milliseconds where a HEAD of the same object shows none.

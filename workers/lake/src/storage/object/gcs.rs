@@ -1,6 +1,7 @@
 //! Google Cloud Storage, through its JSON API.
 
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
@@ -12,13 +13,14 @@ use object_store::client::HttpRequest;
 use object_store::gcp::{GcpCredential, GcpCredentialProvider, GoogleCloudStorageBuilder};
 use serde::Deserialize;
 use serde_json::Value;
+use url::{Position, Url};
 
 use super::batch;
-use super::bucket::{Bucket, Page, Query, is_empty_range, no_such_bucket, stat};
+use super::bucket::{Bucket, Page, Query, body_in, no_such_bucket, stat};
 use crate::net::{self, Call, Reply, Sender, Signer, Unsigned, encode, endpoint, header_value};
 use crate::place::Object;
 use crate::properties::Lookup;
-use crate::storage::FileStat;
+use crate::storage::{FileStat, PART_BYTES};
 use crate::{RequestKind, Traffic};
 
 pub(super) struct Gcs {
@@ -91,10 +93,10 @@ impl Bucket for Gcs {
         100
     }
 
-    async fn get(&self, key: &str, first_bytes: Option<u64>) -> io::Result<Vec<u8>> {
+    async fn get(&self, key: &str, range: Option<&Range<u64>>) -> io::Result<Vec<u8>> {
         let call = Call::new(RequestKind::Read, Method::GET, self.url(&self.name, key)).query("alt", "media");
-        let reply = self.sender.send(call.first_bytes(first_bytes)).await?;
-        if is_empty_range(&reply) { Ok(Vec::new()) } else { Ok(self.checked(reply)?.body) }
+        let reply = self.sender.send(call.range(range)).await?;
+        body_in(range, reply, |reply| self.checked(reply))
     }
 
     async fn head(&self, key: &str) -> io::Result<FileStat> {
@@ -127,6 +129,44 @@ impl Bucket for Gcs {
             Reply { status: 412, .. } => Ok(false),
             reply => self.checked(reply).map(|_| true),
         }
+    }
+
+    /// Returns the upload's URL, on the configured host whichever the answer names, since it is sent the token.
+    async fn begin_parts(&self, key: &str) -> io::Result<String> {
+        let url = format!("{}/upload/storage/v1/b/{}/o", self.host, self.name);
+        let call = Call::new(RequestKind::Write, Method::POST, url).query("uploadType", "resumable").query("name", key);
+        let reply = self.send(call.body("application/json", "{}")).await?;
+        let urls = reply.header("location").and_then(|given| Url::parse(given).ok()).zip(Url::parse(&self.host).ok());
+        let (given, own) = urls.ok_or_else(|| io::Error::other("it gave the upload no address"))?;
+        Ok([&own[..Position::BeforePath], &given[Position::BeforePath..]].concat())
+    }
+
+    /// A short part ends the upload. Of any other, it returns the size so far.
+    async fn put_part(&self, _: &str, upload: &str, number: usize, contents: Bytes) -> io::Result<String> {
+        let (start, end, is_last) =
+            (number * PART_BYTES, number * PART_BYTES + contents.len(), contents.len() < PART_BYTES);
+        let range = format!("bytes {start}-{}/{}", end - 1, if is_last { end.to_string() } else { "*".to_owned() });
+        let call = Call::new(RequestKind::Write, Method::PUT, upload.to_owned()).header("content-range", range);
+        match self.sender.send(call.body("application/octet-stream", contents)).await? {
+            reply if reply.status != 308 => self.checked(reply).map(|_| String::new()),
+            reply if !is_last && reply.header("range") == Some(&format!("bytes=0-{}", end - 1)) => Ok(end.to_string()),
+            _ => Err(io::Error::other("it kept only some of a part")),
+        }
+    }
+
+    async fn complete_parts(&self, _: &str, upload: &str, parts: &[String]) -> io::Result<()> {
+        let Some(size) = parts.last().filter(|size| !size.is_empty()) else { return Ok(()) };
+        let call = Call::new(RequestKind::Write, Method::PUT, upload.to_owned());
+        self.send(call.header("content-range", format!("bytes */{size}"))).await.map(drop)
+    }
+
+    /// It answers with 499 when it has done so.
+    async fn abort_parts(&self, _: &str, upload: &str) -> io::Result<()> {
+        self.sender.send(Call::new(RequestKind::Write, Method::DELETE, upload.to_owned())).await.map(drop)
+    }
+
+    fn parts_at_once(&self) -> usize {
+        1
     }
 
     /// A large object takes several calls.

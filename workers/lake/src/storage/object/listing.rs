@@ -221,7 +221,7 @@ mod tests {
             1
         }
 
-        async fn get(&self, _: &str, _: Option<u64>) -> io::Result<Vec<u8>> {
+        async fn get(&self, _: &str, _: Option<&std::ops::Range<u64>>) -> io::Result<Vec<u8>> {
             only_lists()
         }
 
@@ -230,6 +230,22 @@ mod tests {
         }
 
         async fn put(&self, _: &str, _: Bytes, _: bool) -> io::Result<bool> {
+            only_lists()
+        }
+
+        async fn begin_parts(&self, _: &str) -> io::Result<String> {
+            only_lists()
+        }
+
+        async fn put_part(&self, _: &str, _: &str, _: usize, _: Bytes) -> io::Result<String> {
+            only_lists()
+        }
+
+        async fn complete_parts(&self, _: &str, _: &str, _: &[String]) -> io::Result<()> {
+            only_lists()
+        }
+
+        async fn abort_parts(&self, _: &str, _: &str) -> io::Result<()> {
             only_lists()
         }
 

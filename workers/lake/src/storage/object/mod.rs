@@ -10,10 +10,12 @@ mod delete_tags;
 mod gcs;
 mod grants;
 mod listing;
+mod parts;
 mod removal;
 mod s3;
 
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -25,7 +27,7 @@ use icesweep_settings::Properties;
 use self::bucket::Bucket;
 use self::grants::Keyring;
 pub(crate) use self::grants::{Grant, Vendor};
-use super::{Child, Disposal, FileStat, Found, Skip, Storage, Transfer};
+use super::{Child, Disposal, FileStat, Found, Parts, Skip, Storage, Transfer};
 use crate::net::REQUESTS_AT_ONCE;
 use crate::properties::misconfigured;
 use crate::{Error, Place, Result, Traffic};
@@ -68,10 +70,9 @@ impl ObjectStores {
         work(self.keyring.bucket(place, object).await?, object.key).await.map_err(failed)
     }
 
-    async fn get(&self, file: &Place, first_bytes: Option<u64>) -> Result<Vec<u8>> {
-        let get = async |file: Place| {
-            self.on("read", &file, |bucket, key| async move { bucket.get(key, first_bytes).await }).await
-        };
+    async fn get(&self, file: &Place, range: Option<&Range<u64>>) -> Result<Vec<u8>> {
+        let get =
+            async |file: Place| self.on("read", &file, |bucket, key| async move { bucket.get(key, range).await }).await;
         match (get(file.clone()).await, file.spellings().nth(1)) {
             (Err(error), Some(plain)) if !error.is_retryable() => get(plain).await,
             (outcome, _) => outcome,
@@ -110,9 +111,17 @@ impl Storage for ObjectStores {
     }
 
     async fn read_start(&self, file: &Place, length: u64) -> Result<Vec<u8>> {
-        let mut start = self.get(file, Some(length)).await?;
-        start.truncate(length as usize);
-        Ok(start)
+        self.read_range(file, 0..length).await
+    }
+
+    async fn read_range(&self, file: &Place, range: Range<u64>) -> Result<Vec<u8>> {
+        let mut contents = self.get(file, Some(&range)).await?;
+        contents.truncate(range.end.saturating_sub(range.start) as usize);
+        Ok(contents)
+    }
+
+    async fn write_parts(&self, file: &Place, parts: Parts) -> Result<()> {
+        self.put_in_parts(file, parts).await
     }
 
     async fn stat(&self, files: Vec<Place>) -> Result<Vec<Option<FileStat>>> {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -15,7 +16,7 @@ use md5::{Digest, Md5};
 use quick_xml::escape::escape;
 use serde::Deserialize;
 
-use super::bucket::{Bucket, Page, Query, is_empty_range, no_such_bucket, stat, stat_of_headers};
+use super::bucket::{Bucket, Page, Query, body_in, no_such_bucket, stat, stat_of_headers};
 use super::delete_tags::{DeleteTags, Tagging, tagging_xml};
 use crate::net::aws::AwsSigner;
 use crate::net::{Call, Reply, Sender, encode_path, endpoint};
@@ -164,13 +165,10 @@ impl S3 {
                 call.header("x-amz-copy-source", source).header("x-amz-copy-source-range", &range)
             });
             let Copied { e_tag } = reply.await?.xml("CopyPartResult")?;
-            io::Result::Ok(format!("<Part><PartNumber>{number}</PartNumber><ETag>{}</ETag></Part>", escape(e_tag)))
+            io::Result::Ok(e_tag)
         });
         let parts: Vec<String> = copies.buffered(PARTS_AT_ONCE).try_collect().await?;
-        let body = format!("<CompleteMultipartUpload>{}</CompleteMultipartUpload>", parts.concat());
-        let reply =
-            self.write(Method::POST, key, |call| call.query("uploadId", upload).body("application/xml", body.clone()));
-        reply.await?.xml("CompleteMultipartUploadResult").map(|Copied { .. }| ())
+        self.complete_parts(key, upload, &parts).await
     }
 }
 
@@ -180,9 +178,9 @@ impl Bucket for S3 {
         1_000
     }
 
-    async fn get(&self, key: &str, first_bytes: Option<u64>) -> io::Result<Vec<u8>> {
-        let reply = self.send(RequestKind::Read, Method::GET, key, |call| call.first_bytes(first_bytes)).await?;
-        if is_empty_range(&reply) { Ok(Vec::new()) } else { Ok(self.checked(reply)?.body) }
+    async fn get(&self, key: &str, range: Option<&Range<u64>>) -> io::Result<Vec<u8>> {
+        let reply = self.send(RequestKind::Read, Method::GET, key, |call| call.range(range)).await?;
+        body_in(range, reply, |reply| self.checked(reply))
     }
 
     async fn head(&self, key: &str) -> io::Result<FileStat> {
@@ -227,18 +225,48 @@ impl Bucket for S3 {
         }
     }
 
+    async fn begin_parts(&self, key: &str) -> io::Result<String> {
+        let begun = self.write(Method::POST, key, |call| self.encrypted(call).query("uploads", "")).await?;
+        begun.xml("InitiateMultipartUploadResult").map(|Upload { upload_id }| upload_id)
+    }
+
+    async fn put_part(&self, key: &str, upload: &str, number: usize, contents: Bytes) -> io::Result<String> {
+        let reply = self.write(Method::PUT, key, |call| {
+            let call = call.query("partNumber", &(number + 1).to_string()).query("uploadId", upload);
+            call.body("application/octet-stream", contents.clone()).header("content-md5", md5_of(&contents))
+        });
+        reply.await?.header("etag").map(str::to_owned).ok_or_else(|| io::Error::other("it gave a part no ETag"))
+    }
+
+    async fn complete_parts(&self, key: &str, upload: &str, parts: &[String]) -> io::Result<()> {
+        let part =
+            |(number, e_tag)| format!("<Part><PartNumber>{number}</PartNumber><ETag>{}</ETag></Part>", escape(e_tag));
+        let parts: String = (1..).zip(parts).map(part).collect();
+        let body = format!("<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>");
+        let reply =
+            self.write(Method::POST, key, |call| call.query("uploadId", upload).body("application/xml", body.clone()));
+        match reply.await {
+            // A try that was repeated finds that its first one has ended the upload.
+            Err(error) if error.kind() == ErrorKind::NotFound => self.head(key).await.map(drop),
+            reply => reply?.xml("CompleteMultipartUploadResult").map(|Copied { .. }| ()),
+        }
+    }
+
+    async fn abort_parts(&self, key: &str, upload: &str) -> io::Result<()> {
+        self.write(Method::DELETE, key, |call| call.query("uploadId", upload)).await.map(drop)
+    }
+
     async fn copy(&self, from: Object<'_>, size: u64, key: &str) -> io::Result<()> {
         let source = format!("/{}/{}", from.bucket, encode_path(from.key));
         if size <= self.copy_threshold.min(MOST_IN_ONE_COPY) {
             let reply = self.write(Method::PUT, key, |call| self.encrypted(call).header("x-amz-copy-source", &source));
             return reply.await?.xml("CopyObjectResult").map(|Copied { .. }| ());
         }
-        let begun = self.write(Method::POST, key, |call| self.encrypted(call).query("uploads", "")).await?;
-        let Upload { upload_id } = begun.xml("InitiateMultipartUploadResult")?;
+        let upload_id = self.begin_parts(key).await?;
         let outcome = self.copy_parts(&source, size, key, &upload_id).await;
         if outcome.is_err() {
             // Parts that are left behind are paid for, and no listing shows them.
-            let _ = self.write(Method::DELETE, key, |call| call.query("uploadId", &upload_id)).await;
+            let _ = self.abort_parts(key, &upload_id).await;
         }
         outcome
     }

@@ -3,6 +3,7 @@
 mod account;
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -14,7 +15,7 @@ use serde::Deserialize;
 
 use self::account::Account;
 use super::batch;
-use super::bucket::{Bucket, Page, Query, is_empty_range, no_such_bucket, stat, stat_of_headers};
+use super::bucket::{Bucket, Page, Query, body_in, no_such_bucket, stat, stat_of_headers};
 use crate::net::{Call, Reply, Sender, Signer, backoff, encode, encode_path};
 use crate::place::Object;
 use crate::properties::misconfigured;
@@ -76,9 +77,9 @@ impl Bucket for Azure {
         256
     }
 
-    async fn get(&self, key: &str, first_bytes: Option<u64>) -> io::Result<Vec<u8>> {
-        let reply = self.sender.send(self.call(RequestKind::Read, Method::GET, key).first_bytes(first_bytes)).await?;
-        if is_empty_range(&reply) { Ok(Vec::new()) } else { Ok(self.checked(reply)?.body) }
+    async fn get(&self, key: &str, range: Option<&Range<u64>>) -> io::Result<Vec<u8>> {
+        let reply = self.sender.send(self.call(RequestKind::Read, Method::GET, key).range(range)).await?;
+        body_in(range, reply, |reply| self.checked(reply))
     }
 
     /// The target of an unfinished copy exists without its contents, and must not pass for the file.
@@ -122,6 +123,29 @@ impl Bucket for Azure {
             Some("BlobAlreadyExists" | "ConditionNotMet") => Ok(false),
             _ => self.checked(reply).map(|_| true),
         }
+    }
+
+    async fn begin_parts(&self, _: &str) -> io::Result<String> {
+        Ok(String::new())
+    }
+
+    async fn put_part(&self, key: &str, _: &str, number: usize, contents: Bytes) -> io::Result<String> {
+        // An id must be Base64, which any eight digits are.
+        let id = format!("{number:08}");
+        let call = self.call(RequestKind::Write, Method::PUT, key).query("comp", "block").query("blockid", &id);
+        self.send(call.body("application/octet-stream", contents)).await.map(|_| id)
+    }
+
+    async fn complete_parts(&self, key: &str, _: &str, parts: &[String]) -> io::Result<()> {
+        let blocks: String = parts.iter().map(|id| format!("<Latest>{id}</Latest>")).collect();
+        let body = format!("<?xml version=\"1.0\" encoding=\"utf-8\"?><BlockList>{blocks}</BlockList>");
+        let call = self.call(RequestKind::Write, Method::PUT, key).query("comp", "blocklist");
+        self.send(call.body("application/xml", body)).await.map(drop)
+    }
+
+    /// There is no such call. Azure drops unused blocks after a week.
+    async fn abort_parts(&self, _: &str, _: &str) -> io::Result<()> {
+        Ok(())
     }
 
     async fn copy(&self, from: Object<'_>, _: u64, key: &str) -> io::Result<()> {

@@ -6,24 +6,35 @@ use futures::{StreamExt, TryStreamExt};
 use icesweep_lake::manifest::{Content, FileEntry};
 use icesweep_lake::metadata::Spec;
 use icesweep_lake::{self as lake, Place, Table};
+use xxhash_rust::xxh3::xxh3_128;
 
-use super::contents::{Contents, DataFile, PathHash};
-use crate::reachability::walker::READS_AT_ONCE;
+use super::walker::READS_AT_ONCE;
 use crate::{Job, Result};
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct PathHash(u128);
+
+impl PathHash {
+    pub(crate) fn of(path: &str) -> Self {
+        PathHash(xxh3_128(path.as_bytes()))
+    }
+}
+
 /// A data file that position deletes name.
-struct Target {
+pub(crate) struct Target {
     /// `None` if the path cannot be placed for certain.
-    place: Option<PathHash>,
-    spelling: PathHash,
+    pub place: Option<PathHash>,
+    pub spelling: PathHash,
+    /// How many of its rows they name.
+    pub rows: u64,
 }
 
 /// The data files that each position delete file or vector names, where that is known.
 #[derive(Default)]
-pub(super) struct Targets(HashMap<(Place, Option<i64>), Option<Vec<Target>>>);
+pub(crate) struct Targets(HashMap<(Place, Option<i64>), Option<Vec<Target>>>);
 
 impl Targets {
-    pub(super) async fn read(
+    pub(crate) async fn read(
         &mut self,
         job: &Job,
         table: &Table,
@@ -40,6 +51,11 @@ impl Targets {
         }
         Ok(())
     }
+
+    /// `None` if they are not known.
+    pub(crate) fn of(&self, file: &FileEntry) -> Option<&[Target]> {
+        self.0.get(&key(file))?.as_deref()
+    }
 }
 
 fn key(file: &FileEntry) -> (Place, Option<i64>) {
@@ -49,13 +65,17 @@ fn key(file: &FileEntry) -> (Place, Option<i64>) {
 async fn targets_of(table: &Table, file: &FileEntry) -> lake::Result<Option<Vec<Target>>> {
     // A path in another kind of store may be a live file's under another spelling: readers add a default file system.
     let is_comparable = |place: &Place| scheme_of(place) == scheme_of(&file.place);
-    let target = |path: &str| Target {
+    let target = |path: &str, rows| Target {
         place: table.locate(path).ok().filter(is_comparable).map(|place| PathHash::of(place.as_str())),
         spelling: PathHash::of(path),
+        rows,
     };
     Ok(match file.only_target() {
-        Some(path) => Some(vec![target(path)]),
-        None => table.read_delete_targets(file).await?.map(|paths| paths.iter().map(|path| target(path)).collect()),
+        Some(path) => Some(vec![target(path, file.rows.try_into().unwrap_or(0))]),
+        None => table
+            .count_delete_targets(file)
+            .await?
+            .map(|all| all.iter().map(|(path, rows)| target(path, *rows)).collect()),
     })
 }
 
@@ -82,7 +102,7 @@ enum DeleteKind {
 
 /// The data files that stay, as paths and sequence numbers.
 #[derive(Default)]
-pub(super) struct Survivors {
+pub(crate) struct Survivors {
     paths: HashSet<PathHash>,
     oldest_in_partition: HashMap<u64, i64>,
     oldest: Option<i64>,
@@ -92,30 +112,30 @@ pub(super) struct Survivors {
 }
 
 impl Survivors {
-    pub(super) fn new(contents: &Contents) -> Self {
-        let mut vectors = HashMap::new();
-        for (_, file) in contents.deletes().filter(|(_, file)| file.offset.is_some()) {
-            if let Some(path) = &file.referenced {
+    /// Takes all of the snapshot's delete files.
+    pub(crate) fn new<'a>(deletes: impl Iterator<Item = &'a FileEntry>) -> Self {
+        let (mut vectors, mut has_deletes) = (HashMap::new(), false);
+        for file in deletes {
+            has_deletes = true;
+            if let Some(path) = file.referenced.as_ref().filter(|_| file.offset.is_some()) {
                 let newest = vectors.entry(PathHash::of(path)).or_insert(file.sequence);
                 *newest = file.sequence.max(*newest);
             }
         }
-        let has_deletes = contents.deletes().next().is_some();
         Survivors { vectors, has_deletes, ..Survivors::default() }
     }
 
-    pub(super) fn add(&mut self, file: &DataFile) {
+    pub(crate) fn add(&mut self, path: PathHash, partition: u64, sequence: i64) {
         if !self.has_deletes {
             return;
         }
-        let sequence = file.sequence;
-        self.paths.insert(file.path);
+        self.paths.insert(path);
         let minimums =
-            [self.oldest_in_partition.entry(file.partition).or_insert(sequence), self.oldest.get_or_insert(sequence)];
+            [self.oldest_in_partition.entry(partition).or_insert(sequence), self.oldest.get_or_insert(sequence)];
         minimums.into_iter().for_each(|oldest| *oldest = sequence.min(*oldest));
     }
 
-    pub(super) fn need(&self, file: &FileEntry, spec: Option<&Spec>, targets: &Targets) -> bool {
+    pub(crate) fn need(&self, file: &FileEntry, spec: Option<&Spec>, targets: &Targets) -> bool {
         self.are_touched_by(&Deletes {
             kind: match file.content {
                 Content::EqualityDeletes => DeleteKind::Equality,
@@ -124,7 +144,7 @@ impl Survivors {
             },
             sequence: file.sequence,
             partition: spec.filter(|spec| !spec.is_unpartitioned()).map(|_| file.partition.key()),
-            targets: targets.0.get(&key(file)).and_then(Option::as_deref),
+            targets: targets.of(file),
         })
     }
 
@@ -151,19 +171,18 @@ impl Survivors {
 mod tests {
     use super::DeleteKind::{Equality, Position, Vector};
     use super::*;
-    use crate::journal::keep_reason::KeepReason;
 
     /// Partition 1 has `a` and `b`, with the sequence numbers 3 and 7. Partition 2 has `c`, with 5. `b` has a vector.
     fn applies(kind: DeleteKind, sequence: i64, partition: Option<u64>, targets: Option<&[&str]>) -> bool {
         let vectors = [(PathHash::of("b"), 9)].into();
         let mut survivors = Survivors { vectors, has_deletes: true, ..Survivors::default() };
         for (path, partition, sequence) in [("b", 1, 7), ("a", 1, 3), ("c", 2, 5)] {
-            let verdict = Err(KeepReason::Live.into());
-            survivors.add(&DataFile { path: PathHash::of(path), partition, sequence, size: 1, verdict });
+            survivors.add(PathHash::of(path), partition, sequence);
         }
         let target = |path: &&str| Target {
             place: (*path != "elsewhere").then(|| PathHash::of(path)),
             spelling: PathHash::of(path),
+            rows: 1,
         };
         let targets: Option<Vec<Target>> = targets.map(|paths| paths.iter().map(target).collect());
         survivors.are_touched_by(&Deletes { kind, sequence, partition, targets: targets.as_deref() })

@@ -1,0 +1,113 @@
+//! The files that are rewritten together, and that a conflict or a corrupt file costs together.
+
+use std::sync::Arc;
+
+use icesweep_lake::manifest::replace::{LiveFile, PartitionType};
+use icesweep_lake::manifest::{Content, Partition};
+use icesweep_lake::metadata::SpecField;
+use icesweep_rows::{self as rows, DeleteForm, DeleteKind, PartitionValue, Schema};
+
+use super::origin::Origin;
+use crate::journal::{Entry, Kind};
+
+pub(crate) struct Group {
+    pub partition: Partition,
+    pub types: Arc<PartitionType>,
+    pub data: Vec<Arc<LiveFile>>,
+    /// All that apply to `data`, or those of them that are to be merged.
+    pub deletes: Vec<Arc<LiveFile>>,
+    /// Set if the deletes are rewritten, and the data stays.
+    pub form: Option<DeleteForm>,
+    pub origin: Origin,
+    /// What is expected to be written.
+    pub estimate: Estimate,
+    pub outputs: Vec<Arc<LiveFile>>,
+}
+
+#[derive(Debug, Default, Clone, Copy)]
+pub(crate) struct Estimate {
+    pub files: u64,
+    pub bytes: u64,
+    pub rows: u64,
+}
+
+impl Estimate {
+    /// A file takes a short tail too.
+    pub(crate) fn cut_at(target_bytes: u64, bytes: u64, rows: u64) -> Self {
+        let files = bytes.saturating_sub(target_bytes / 4).div_ceil(target_bytes).max(rows.min(1));
+        Estimate { files, bytes, rows }
+    }
+}
+
+impl Group {
+    /// What its outputs take the place of.
+    pub(crate) fn inputs(&self) -> &[Arc<LiveFile>] {
+        if self.form.is_some() { &self.deletes } else { &self.data }
+    }
+
+    pub(super) fn input_bytes(&self) -> u64 {
+        self.inputs().iter().fold(0, |sum, file| sum.saturating_add(file.entry.size))
+    }
+
+    pub(super) fn extension(&self) -> &'static str {
+        if self.form == Some(DeleteForm::Vectors) { "puffin" } else { "parquet" }
+    }
+
+    pub(super) fn for_reading(&self, schema: &Schema) -> rows::Result<rows::Group> {
+        let data = |file: &Arc<LiveFile>| rows::DataFile { file: file_of(file), first_row_id: file.first_row_id };
+        let delete = |file: &Arc<LiveFile>| {
+            let kind = match (file.entry.content, file.entry.offset.zip(file.entry.referenced.clone())) {
+                (Content::EqualityDeletes, _) => DeleteKind::Equality(file.equality_ids()),
+                (_, Some((offset, target))) => {
+                    DeleteKind::Vector { target, offset: offset as u64, length: file.entry.size }
+                }
+                _ => DeleteKind::Positions,
+            };
+            rows::DeleteFile { file: file_of(file), kind }
+        };
+        let partition =
+            self.form.map_or_else(|| partition_values(schema, &self.types, &self.partition), |_| Ok(Vec::new()))?;
+        Ok(rows::Group {
+            partition,
+            data: self.data.iter().map(data).collect(),
+            deletes: self.deletes.iter().map(delete).collect(),
+        })
+    }
+}
+
+fn file_of(file: &LiveFile) -> rows::File {
+    rows::File { path: file.path.clone(), size: file.file_size, rows: rows_of(file), sequence: file.entry.sequence }
+}
+
+pub(crate) fn rows_of(file: &LiveFile) -> u64 {
+    file.entry.rows.try_into().unwrap_or(0)
+}
+
+pub(crate) fn partition_values(
+    schema: &Schema,
+    types: &PartitionType,
+    partition: &Partition,
+) -> rows::Result<Vec<PartitionValue>> {
+    let fields = types.spec.fields.iter().zip(types.bounds(partition)).filter(|(field, _)| field.transform != "void");
+    let value = |(field, bound): (&SpecField, Option<Vec<u8>>)| {
+        let source_id = field.source_id.and_then(|id| id.try_into().ok()).unwrap_or(-1);
+        PartitionValue::new(schema, source_id, &field.transform, bound.as_deref())
+    };
+    fields.map(value).collect()
+}
+
+/// A file that a commit takes out, as the journal has it.
+pub(crate) fn old_entry(file: &LiveFile, types: &PartitionType) -> Entry {
+    let kind = match file.entry.content {
+        Content::Data => Kind::RewrittenData,
+        Content::PositionDeletes => Kind::RewrittenPositionDeletes,
+        Content::EqualityDeletes => Kind::RewrittenEqualityDeletes,
+    };
+    let entry = Entry::new(file.entry.place.clone(), file.entry.size, kind);
+    entry.with_rows(types.label(&file.entry.partition), file.entry.rows, file.entry.offset.unwrap_or(0))
+}
+
+pub(super) fn new_entry(file: &LiveFile, types: &PartitionType) -> Entry {
+    let kind = if file.entry.content == Content::Data { Kind::NewData } else { Kind::NewDeletes };
+    Entry { kind, ..old_entry(file, types) }
+}

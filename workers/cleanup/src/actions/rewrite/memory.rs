@@ -1,0 +1,60 @@
+//! The memory that all of a process's rewrites share.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::{Error, Job, Result};
+
+const MIB: u64 = 1 << 20;
+pub const USUAL_MEMORY_LIMIT: u64 = 2_048 * MIB;
+pub const LEAST_MEMORY_LIMIT: u64 = 256 * MIB;
+/// For the program itself, and for what the allocator holds back.
+const BASE_BYTES: u64 = 96 * MIB;
+/// The most that a rewrite has on its way: files that are read ahead, batches of rows, and parts that are being sent.
+const BUFFER_BYTES: u64 = 112 * MIB;
+const LEAST_BYTES: u64 = 8 * MIB;
+
+static BUDGET: OnceLock<Budget> = OnceLock::new();
+
+struct Budget {
+    bytes: u64,
+    /// In MiB.
+    free: Semaphore,
+}
+
+impl Budget {
+    fn within(limit: u64) -> Self {
+        let bytes = limit.clamp(LEAST_MEMORY_LIMIT, MIB << 28) - BASE_BYTES;
+        Budget { bytes, free: Semaphore::new((bytes / MIB) as usize) }
+    }
+}
+
+/// Sets the limit for this process, in bytes. It has no effect once it is set, or once a rewrite has run.
+pub fn limit_memory(bytes: u64) {
+    BUDGET.get_or_init(|| Budget::within(bytes));
+}
+
+/// Dropping it gives the memory back.
+pub(super) struct Share {
+    /// What the work may hold, besides its buffers.
+    pub bytes: u64,
+    _permit: SemaphorePermit<'static>,
+}
+
+/// Waits until `wanted` bytes are free, or all that the limit allows, and the buffers for inputs of this size too.
+pub(super) async fn reserve(job: &Job, input_bytes: u64, wanted: u64) -> Result<Share> {
+    let budget = BUDGET.get_or_init(|| Budget::within(USUAL_MEMORY_LIMIT));
+    let buffers = input_bytes.saturating_mul(8).clamp(LEAST_BYTES, BUFFER_BYTES);
+    let bytes = wanted.clamp(LEAST_BYTES, budget.bytes - buffers);
+    let mut acquire = std::pin::pin!(budget.free.acquire_many(((buffers + bytes) / MIB) as u32));
+    loop {
+        if let Ok(permit) = tokio::time::timeout(Duration::from_millis(250), &mut acquire).await {
+            return Ok(Share { bytes, _permit: permit.map_err(|closed| Error::Refused(closed.to_string()))? });
+        }
+        // Waiting is no stall, and a cancellation ends it.
+        job.report.advance(0);
+        job.journal.permit().await?;
+    }
+}

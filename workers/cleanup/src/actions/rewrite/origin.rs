@@ -1,0 +1,48 @@
+//! The names of new files. A name says which run wrote the file, since nothing else in a table remembers that.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Cause {
+    Deletes,
+    Minor,
+    Major,
+    Full,
+}
+
+const CAUSES: [(Cause, &str); 4] =
+    [(Cause::Deletes, "deletes"), (Cause::Minor, "minor"), (Cause::Major, "major"), (Cause::Full, "full")];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Origin {
+    pub cause: Cause,
+    /// When its run began.
+    pub time_ms: i64,
+    pub target_bytes: u64,
+}
+
+impl Origin {
+    /// `None` for another writer's file.
+    pub(crate) fn of(name: &str) -> Option<Self> {
+        let mut parts = name.strip_prefix("icesweep-")?.split('-');
+        let cause = parts.next().and_then(|word| CAUSES.iter().find(|(_, known)| *known == word))?.0;
+        Some(Origin { cause, time_ms: parts.next()?.parse().ok()?, target_bytes: parts.next()?.parse().ok()? })
+    }
+
+    pub(super) fn new_name(self, extension: &str) -> String {
+        let (cause, unique) = (CAUSES[self.cause as usize].1, uuid::Uuid::new_v4().simple());
+        format!("icesweep-{cause}-{}-{}-{unique}.{extension}", self.time_ms, self.target_bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_gives_its_origin_back() {
+        for (cause, _) in CAUSES {
+            let origin = Origin { cause, time_ms: 17, target_bytes: 4_096 };
+            assert_eq!(Origin::of(&origin.new_name("parquet")), Some(origin));
+        }
+        assert_eq!([Origin::of("00000-0-a.parquet"), Origin::of("icesweep-full-x.parquet")], [None; 2]);
+    }
+}

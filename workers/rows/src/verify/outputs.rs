@@ -1,0 +1,173 @@
+//! Reads outputs back from storage, and checks what their manifest entries will say against their rows.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef};
+use arrow_buffer::NullBuffer;
+
+use super::cells::{Digest, Reader, rows_of};
+use super::scalars::{self, in_nanos, nanos_in};
+use crate::read::columns::Node;
+use crate::read::file::ParquetFile;
+use crate::read::scan::{pipe, scan};
+use crate::table::types::{Field, Kind, Primitive};
+use crate::table::value::Value;
+use crate::{ColumnMetrics, Error, File, PartitionValue, Result, Store, Written};
+
+#[derive(Default)]
+pub(crate) struct Found {
+    pub digest: Digest,
+    /// A column with a value that belongs in another partition.
+    pub misplaced: Option<String>,
+}
+
+pub(crate) fn read_back(
+    store: &Arc<dyn Store>,
+    fields: &[Field],
+    partition: &[PartitionValue],
+    outputs: &[Written],
+) -> Result<Found> {
+    let file = |output: &Written| File { path: output.path.clone(), size: output.size, ..File::default() };
+    let files: Vec<File> = outputs.iter().map(file).collect();
+    let mut found = Found::default();
+    for (output, file) in outputs.iter().zip(scan(store, files.iter().collect())) {
+        file.and_then(|file| check(&file, output, fields, partition, &mut found)).map_err(as_mismatch)?;
+    }
+    Ok(found)
+}
+
+/// An output that cannot be read is no fault of the table's.
+pub(crate) fn as_mismatch(error: Error) -> Error {
+    match error {
+        Error::Corrupt { .. } | Error::Inexact { .. } => Error::Mismatch(format!("the new file {error}")),
+        other => other,
+    }
+}
+
+fn check(
+    file: &ParquetFile,
+    output: &Written,
+    fields: &[Field],
+    partition: &[PartitionValue],
+    found: &mut Found,
+) -> Result<()> {
+    let wrong = |what: &str| Err(Error::Mismatch(format!("the new file {} has {what}", output.path)));
+    if (file.size, file.rows()) != (output.size, output.rows) {
+        return wrong("another size or count of rows than was recorded");
+    }
+    let mut leaves = Vec::new();
+    if !find_leaves(fields, file.nodes(), Some(&[]), &mut leaves) {
+        return wrong("other columns than the table");
+    }
+    let mut watches: Vec<Watch<'_>> = leaves.into_iter().map(|leaf| Watch::new(leaf, output, partition)).collect();
+    let decode = |send: &dyn Fn(_) -> Result<()>| file.read(None, send);
+    pipe(decode, |batch| {
+        let (columns, ()) = rayon::join(
+            || Reader::plain(file).columns(fields, &batch).map(|columns| rows_of(&columns)),
+            || watches.iter_mut().for_each(|watch| watch.see(&batch.columns)),
+        );
+        columns?.into_iter().for_each(|row| found.digest.add(row));
+        Ok(())
+    })?;
+    for watch in watches {
+        let name = &watch.leaf.field.name;
+        if let Some(what) = watch.fault() {
+            return wrong(&format!("a wrong {what} for column {name:?}"));
+        }
+        found.misplaced = found.misplaced.take().or(watch.is_misplaced.then(|| format!("{name:?}")));
+    }
+    Ok(())
+}
+
+/// A primitive field outside every list and map.
+struct Leaf<'a> {
+    field: &'a Field,
+    kind: Primitive,
+    node: &'a Node,
+    /// Its position at each depth.
+    path: Vec<usize>,
+}
+
+/// False unless the file has just these fields. `above` is `None` inside a list or a map.
+fn find_leaves<'a>(
+    fields: &'a [Field],
+    nodes: &'a [Node],
+    above: Option<&[usize]>,
+    leaves: &mut Vec<Leaf<'a>>,
+) -> bool {
+    let mut pairs = fields.iter().zip(nodes).enumerate();
+    fields.len() == nodes.len()
+        && pairs.all(|(index, (field, node))| {
+            let path = above.map(|above| [above, &[index]].concat());
+            if let (Kind::Primitive(kind), Some(path)) = (&field.kind, &path) {
+                leaves.push(Leaf { field, kind: *kind, node, path: path.clone() });
+            }
+            let path = path.filter(|_| matches!(field.kind, Kind::Struct(_)));
+            node.id == Some(field.id) && find_leaves(field.children(), &node.children, path.as_deref(), leaves)
+        })
+}
+
+struct Watch<'a> {
+    leaf: Leaf<'a>,
+    claimed: Option<&'a ColumnMetrics>,
+    lower: Option<Value<'a>>,
+    upper: Option<Value<'a>>,
+    partition: Vec<&'a PartitionValue>,
+    /// Values, nulls and NaNs.
+    counts: [i64; 3],
+    is_out_of_bounds: bool,
+    is_misplaced: bool,
+}
+
+impl<'a> Watch<'a> {
+    fn new(leaf: Leaf<'a>, output: &'a Written, partition: &'a [PartitionValue]) -> Self {
+        let claimed = output.columns.iter().find(|column| column.id == leaf.field.id);
+        let bounds = claimed.map_or([&None; 2], |claimed| [&claimed.lower, &claimed.upper]);
+        let [lower, upper] =
+            bounds.map(|bytes| Some(in_nanos(Value::from_bytes(leaf.kind, bytes.as_ref()?)?, leaf.kind)));
+        let is_unusable = |(bytes, value): (&Option<Vec<u8>>, &Option<Value<'_>>)| {
+            bytes.is_some() && value.as_ref().is_none_or(Value::is_nan)
+        };
+        let is_out_of_bounds = bounds.into_iter().zip([&lower, &upper]).any(is_unusable);
+        let partition = partition.iter().filter(|part| part.source_id == leaf.field.id).collect();
+        Watch { leaf, claimed, lower, upper, partition, counts: [0; 3], is_out_of_bounds, is_misplaced: false }
+    }
+
+    fn see(&mut self, columns: &[Option<ArrayRef>]) {
+        let Leaf { kind, node, path, .. } = &self.leaf;
+        let (Some(mut array), Some(meaning)) = (columns[path[0]].as_ref(), node.meaning) else { return };
+        let mut nulls = array.nulls().cloned();
+        for index in &path[1..] {
+            array = array.as_struct().column(*index);
+            nulls = NullBuffer::union(nulls.as_ref(), array.nulls());
+        }
+        let null_count = nulls.as_ref().map_or(0, NullBuffer::null_count);
+        self.is_misplaced |= null_count > 0 && !self.partition.iter().all(|part| part.admits(None));
+        let (nulls, mut rows, mut nans, mut is_outside) = (nulls.filter(|_| null_count > 0), 0.., 0, false);
+        scalars::for_each(array, meaning, *kind, |value| {
+            if rows.next().zip(nulls.as_ref()).is_some_and(|(row, nulls)| nulls.is_null(row)) {
+                return;
+            }
+            if value.is_nan() {
+                nans += 1;
+            } else {
+                is_outside |= self.lower.as_ref().is_some_and(|lower| value.compare(lower).is_lt())
+                    | self.upper.as_ref().is_some_and(|upper| value.compare(upper).is_gt());
+            }
+            if !self.partition.is_empty() {
+                let own = if let Value::Int(nanos) = value { Value::Int(nanos / nanos_in(*kind)) } else { value };
+                self.is_misplaced |= !self.partition.iter().all(|part| part.admits(Some(&own)));
+            }
+        });
+        self.is_out_of_bounds |= is_outside;
+        self.counts.iter_mut().zip([array.len(), null_count, nans]).for_each(|(sum, more)| *sum += more as i64);
+    }
+
+    fn fault(&self) -> Option<&'static str> {
+        let ColumnMetrics { values, nulls, nans, .. } = self.claimed?;
+        let mut counts = [values, nulls, nans].into_iter().zip(self.counts);
+        let is_miscounted = counts.any(|(claimed, found)| claimed.is_some_and(|claimed| claimed != found));
+        self.is_out_of_bounds.then_some("bound").or(is_miscounted.then_some("count"))
+    }
+}

@@ -1,0 +1,111 @@
+//! One Parquet file that is being written. Its columns are encoded side by side.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use arrow_array::ArrayRef;
+use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::errors::ParquetError;
+use parquet::file::properties::WriterProperties;
+use parquet::file::writer::SerializedFileWriter;
+use rayon::prelude::*;
+
+use super::format::Format;
+use super::metrics::{self, Tally, Written};
+use crate::{Result, Store, Upload};
+
+pub(super) struct OpenFile<'a> {
+    format: &'a Format,
+    path: String,
+    file: SerializedFileWriter<Sink>,
+    factory: ArrowRowGroupWriterFactory,
+    /// Of the row group in memory, one for each leaf.
+    writers: Vec<ArrowColumnWriter>,
+    tallies: Vec<Tally>,
+    pub buffered_rows: u64,
+}
+
+struct Sink(Box<dyn Upload>);
+
+impl Write for Sink {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes).map(|()| bytes.len()).map_err(io::Error::other)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl<'a> OpenFile<'a> {
+    pub(super) fn create(store: &dyn Store, format: &'a Format, properties: Arc<WriterProperties>) -> Result<Self> {
+        let (path, upload) = store.create()?;
+        let file = SerializedFileWriter::new(Sink(upload), format.parquet.clone(), properties)?;
+        let factory = ArrowRowGroupWriterFactory::new(&file, format.arrow.clone());
+        let tallies = format.leaves.iter().map(|_| Tally::default()).collect();
+        Ok(OpenFile { format, path, file, factory, writers: Vec::new(), tallies, buffered_rows: 0 })
+    }
+
+    pub(super) fn write(&mut self, columns: &[ArrayRef]) -> Result<()> {
+        if self.writers.is_empty() {
+            self.writers = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
+        }
+        let (mut writers, mut tallies, mut tasks) = (&mut self.writers[..], &mut self.tallies[..], Vec::new());
+        for ((field, arrow_field), array) in self.format.fields.iter().zip(self.format.arrow.fields()).zip(columns) {
+            let (own_writers, own_tallies);
+            (own_writers, writers) = writers.split_at_mut(metrics::leaf_count(field));
+            (own_tallies, tallies) = tallies.split_at_mut(own_writers.len());
+            tasks.push((field, arrow_field, array, own_writers, own_tallies));
+        }
+        tasks.into_par_iter().with_max_len(1).try_for_each(|(field, arrow_field, array, writers, tallies)| {
+            metrics::count(field, array, None, tallies);
+            let leaves = compute_leaves(arrow_field, array)?;
+            writers.par_iter_mut().zip(leaves).try_for_each(|(writer, leaf)| writer.write(&leaf))
+        })?;
+        self.buffered_rows += columns.first().map_or(0, |column| column.len() as u64);
+        Ok(())
+    }
+
+    /// Too high, since each column's last page and its dictionary are not compressed yet.
+    pub(super) fn buffered_bytes(&self) -> u64 {
+        self.writers.iter().map(|writer| writer.get_estimated_total_bytes() as u64).sum()
+    }
+
+    pub(super) fn memory_bytes(&self) -> u64 {
+        self.writers.iter().map(|writer| writer.memory_size() as u64).sum()
+    }
+
+    pub(super) fn flushed_bytes(&self) -> u64 {
+        self.file.bytes_written() as u64
+    }
+
+    pub(super) fn end_row_group(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.buffered_rows) == 0 {
+            return Ok(());
+        }
+        let chunks = std::mem::take(&mut self.writers).into_par_iter().map(ArrowColumnWriter::close);
+        let chunks: Vec<_> = chunks.collect::<Result<_, ParquetError>>()?;
+        let mut group = self.file.next_row_group()?;
+        chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
+        group.close()?;
+        Ok(())
+    }
+
+    pub(super) fn finish(mut self) -> Result<Written> {
+        self.end_row_group()?;
+        let metadata = self.file.finish()?;
+        let groups = metadata.row_groups();
+        let columns = self.format.leaves.iter().zip(&self.tallies).enumerate().filter_map(|(index, (leaf, tally))| {
+            tally.metrics(leaf.id, groups.iter().map(|group| group.column(index).compressed_size()).sum(), leaf.mode)
+        });
+        let written = Written {
+            size: self.flushed_bytes(),
+            rows: metadata.file_metadata().num_rows() as u64,
+            split_offsets: groups.iter().map(|group| group.column(0).byte_range().0 as i64).collect(),
+            columns: columns.collect(),
+            path: self.path,
+            ..Written::default()
+        };
+        self.file.inner_mut().0.finish().map(|()| written)
+    }
+}

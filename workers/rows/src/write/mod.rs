@@ -1,0 +1,9 @@
+//! Writes Parquet and Puffin files, as a table's properties ask.
+
+mod dictionary;
+mod file;
+pub(crate) mod format;
+pub(crate) mod layout;
+pub(crate) mod metrics;
+pub(crate) mod outputs;
+pub(crate) mod puffin;

@@ -1,0 +1,30 @@
+//! The flag that limits the memory of rewrites.
+
+use bytesize::ByteSize;
+use icesweep_cleanup::{LEAST_MEMORY_LIMIT, USUAL_MEMORY_LIMIT, limit_memory};
+
+/// Of cgroup v2, and of v1.
+const CGROUP_LIMITS: [&str; 2] = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
+/// cgroup v1 gives a huge number for no limit.
+const NO_LIMIT: u64 = 1 << 50;
+
+#[derive(Debug, Clone, clap::Args)]
+pub struct MemoryOptions {
+    /// The memory within which a worker's rewrites must stay, at least 256MiB. [default: the cgroup's limit, or 2GiB]
+    #[arg(long, global = true, env = "ICESWEEP_MEMORY_LIMIT", value_name = "SIZE", value_parser = parse)]
+    memory_limit: Option<u64>,
+}
+
+impl MemoryOptions {
+    /// For the whole process.
+    pub fn apply(&self) {
+        let read =
+            |path: &&str| std::fs::read_to_string(path).ok()?.trim().parse().ok().filter(|bytes| *bytes < NO_LIMIT);
+        limit_memory(self.memory_limit.or_else(|| CGROUP_LIMITS.iter().find_map(read)).unwrap_or(USUAL_MEMORY_LIMIT));
+    }
+}
+
+fn parse(text: &str) -> Result<u64, String> {
+    let bytes = text.trim().parse().ok().map(|ByteSize(bytes)| bytes);
+    bytes.filter(|bytes| *bytes >= LEAST_MEMORY_LIMIT).ok_or_else(|| "expected a size of at least 256MiB".to_owned())
+}
