@@ -18,6 +18,7 @@ from harness.product import Cli, hide_cloud_credentials
 
 CASES = [
     *("sweep", "live-set", "cached", "expiry", "s3-sweep", "memory"),
+    *("compaction", "compaction-memory"),
     *("dispatch", "crowded", "latency", "idle", "upkeep"),
 ]
 

@@ -87,9 +87,14 @@ def delete_first_rows(table: Table, *files: DataFile) -> Path:
         record_count=len(names),
         file_size_in_bytes=len(output),
     )
-    with table.transaction() as commit, _AddDeletes(Operation.DELETE, commit, table.io) as snapshot:
-        snapshot.append_data_file(delete_file)
+    commit_deletes(table, delete_file)
     return local(output.location)
+
+
+def commit_deletes(table: Table, *files: DataFile) -> None:
+    with table.transaction() as commit, _AddDeletes(Operation.DELETE, commit, table.io) as snapshot:
+        for file in files:
+            snapshot.append_data_file(file)
 
 
 def create_with_both_kinds_of_garbage(catalog: Catalog, properties: Mapping[str, str] = {}) -> Table:

@@ -74,21 +74,21 @@ def test_an_upload_that_fails_leaves_no_parts(s3_lake, cli):
 
 
 @pytest.mark.parametrize(
-    "partitioning", ["", "PARTITION BY (part, icebergBucket(2, id))"], ids=["plain", "partitioned"]
+    "partitioning", ["", "PARTITION BY (part, icebergBucket(2, id), toRelativeDayNum(day))"], ids=["plain", "partitioned"]
 )
 def test_clickhouse_reads_the_same_rows_and_goes_on_writing(cli, tmp_path, partitioning):
     folder = tmp_path / "t"
     with ClickHouse(tmp_path) as clickhouse:
-        columns = "id Int64, part String, tags Array(String), at Nullable(DateTime64(6))"
+        columns = "id Int64, part String, tags Array(String), at Nullable(DateTime64(6)), day Date32"
         clickhouse.sql(f"CREATE TABLE t ({columns}) ENGINE = IcebergLocal('{folder}/') {partitioning}")
 
         def insert(start):
-            values = "number, if(number % 3 = 0, 'a', 'b'), [toString(number)], if(number % 2 = 0, NULL, number)"
+            values = "number, if(number % 3 = 0, 'a', 'b'), [toString(number)], if(number % 2 = 0, NULL, number), 9"
             clickhouse.sql(f"INSERT INTO t SELECT {values} FROM numbers({start}, 20)")
 
         def read():
             return [
-                clickhouse.sql(f"SELECT * FROM t WHERE {where} ORDER BY id") for where in ("1", "part = 'a'", "id = 22")
+                clickhouse.sql(f"SELECT * FROM t WHERE {where} ORDER BY id") for where in ("1", "part = 'a'", "id = 22 AND day = 9")
             ]
 
         for start in (0, 20):

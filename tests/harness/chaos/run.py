@@ -108,9 +108,7 @@ def tally(evidence: Evidence, landed: list[str]) -> dict[str, dict[str, int]]:
         "load": {
             "processes submitted": len(evidence.cluster.submissions),
             "processes scheduled": sql("SELECT count(*) FROM table_process WHERE scheduled")[0][0],
-            "rewrites committed": sql("SELECT count(*) FROM table_process WHERE summary LIKE %s", ['%"snapshot-id"%'])[
-                0
-            ][0],
+            "rewrites committed": sum("snapshot-id" in str(row) for row in sql("SELECT summary FROM table_process")),
             "snapshots written": len(ledger.snapshots),
             "snapshots read back during the run": ledger.reads,
             "orphans planted": len(ledger.planted) + len(evidence.seen.planted),

@@ -59,8 +59,9 @@ impl Transform {
             "identity" => Some(Transform::Identity),
             "year" => Some(Transform::Year),
             "month" => Some(Transform::Month),
-            "day" => Some(Transform::Day),
-            "hour" => Some(Transform::Hour),
+            // ClickHouse writes the plurals.
+            "day" | "days" => Some(Transform::Day),
+            "hour" | "hours" => Some(Transform::Hour),
             _ => width("bucket").map(Transform::Bucket).or(width("truncate").map(Transform::Truncate)),
         }
     }

@@ -62,7 +62,7 @@ impl PartitionType {
             let kind = match field.transform.split('[').next()? {
                 "identity" | "truncate" => &source(field)?.kind,
                 "void" => source(field).map_or("int", |source| &source.kind),
-                "bucket" | "year" | "month" | "hour" => "int",
+                "bucket" | "year" | "month" | "hour" | "hours" | "days" => "int",
                 "day" => "date",
                 _ => return None,
             };

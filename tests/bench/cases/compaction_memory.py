@@ -1,0 +1,63 @@
+"""Rewrites that are far larger than `--memory-limit`, with verification on."""
+
+import random
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from bench.options import Bench
+from bench.report import Row, judged
+from bench.small_files import SmallFiles, events
+from bench.timing import time_run
+from harness.compaction import REWRITE_DATA
+from harness.tables import local
+
+LIMIT_MIB = 512
+
+
+def run(bench: Bench, folder: Path) -> Iterator[Row]:
+    yield many_equality_deletes(bench, folder / "keys")
+    yield long_strings(bench, folder / "strings")
+    yield many_bytes(bench, folder / "bytes")
+
+
+def rewrite(name: str, table: SmallFiles, rows_left: int) -> Row:
+    table.seal()
+    timing = time_run(table.lake.warehouse / "data-dir", REWRITE_DATA, table.folder, f"--memory-limit={LIMIT_MIB}MiB")
+    summary = timing.json()["summary"]
+    assert (summary["output-data-records"], summary["verified"]) == (str(rows_left), "true"), summary
+    result = f"{timing.seconds:.1f} s, {timing.peak_mib:.0f} MiB"
+    return judged(name, result, f"at most {LIMIT_MIB} MiB", timing.peak_mib <= LIMIT_MIB)
+
+
+def many_equality_deletes(bench: Bench, folder: Path) -> Row:
+    files, each = bench.scaled(589, least=2), bench.scaled(20_000, least=10)
+    table = SmallFiles(folder, events(0, 1).schema)
+    table.append([file for n in range(files) for file in table.write(events(n * each, (n + 1) * each))])
+    keys = [id_ for id_ in range(files * each) if id_ % 5]
+    table.delete_by_id(keys, bench.scaled(585))
+    return rewrite(f"{files} data files and {len(keys):,} deleted keys", table, files * each - len(keys))
+
+
+def long_strings(bench: Bench, folder: Path) -> Row:
+    """More than 32-bit offsets can address, in as many rows as one batch usually has."""
+    rows, length = 8_192, bench.scaled(300_000, least=10)
+    texts = pa.DictionaryArray.from_arrays(pa.array([0] * rows, pa.int32()), ["x" * length])
+    table = SmallFiles(folder, pa.schema([("text", pa.string())]))
+    [file] = table.write(pa.table({"text": [""] * rows}))
+    schema = pa.schema([pa.field("text", texts.type, metadata={"PARQUET:field_id": "1"})])
+    pq.write_table(pa.table([texts], schema=schema), local(file.file_path), store_schema=False)
+    table.append(table.linked(file) for _ in range(2))
+    return rewrite(f"Two files that each hold {rows * length / 2**30:.1f} GiB of strings", table, 2 * rows)
+
+
+def many_bytes(bench: Bench, folder: Path) -> Row:
+    rng, count = random.Random(1), bench.scaled(40_000, least=10)
+    rows = events(0, count).append_column("payload", pa.array([rng.randbytes(200) for _ in range(count)]))
+    table = SmallFiles(folder, rows.schema)
+    [file] = table.write(rows)
+    copies = bench.scaled(10**10 // file.file_size_in_bytes + 1, least=2) if bench.wants("large") else 2
+    table.append(table.linked(file) for _ in range(copies))
+    return rewrite(f"{copies * file.file_size_in_bytes / 1e9:.1f} GB in {copies:,} files", table, copies * count)

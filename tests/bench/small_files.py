@@ -1,0 +1,115 @@
+"""Tables of many small files to compact, which can be put back as they were after each run."""
+
+import os
+import random
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyiceberg.io.pyarrow import _dataframe_to_data_files, schema_to_pyarrow
+from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
+from pyiceberg.typedef import Record
+
+from harness.dated_tables import POSITION_SCHEMA, commit_deletes
+from harness.engines import connect_duckdb
+from harness.tables import Lake, files_below, head_file
+
+# Keys, times, categories, amounts and text, as in a table of events.
+EVENTS = """
+    SELECT range AS id, (hash(range) % 1000000)::INT AS account,
+        TIMESTAMPTZ '2026-01-01 00:00:00+00' + to_microseconds(range * 1000 + (hash(range, 1) % 1000)::BIGINT) AS at,
+        'country-' || hash(range, 2) % 50 AS country, (hash(range, 3) % 100000) / 100 AS amount,
+        (hash(range, 4) % 20)::INT AS quantity, hash(range, 5) % 3 = 0 AS is_paid,
+        CASE WHEN range % 9 > 0 THEN 'order ' || hash(range, 6) % 100000 || ' of the shop' END AS note
+    FROM range({}, {})"""
+PATH_ID = 2147483546
+
+
+def events(start: int, end: int) -> Any:
+    with connect_duckdb() as connection:
+        connection.execute("SET TimeZone = 'UTC'")
+        return connection.sql(EVENTS.format(start, end)).to_arrow_table()
+
+
+class SmallFiles:
+    """`db.t` of a Hadoop catalog in `folder/warehouse`, once it is sealed."""
+
+    def __init__(self, folder: Path, schema: Any, properties: Mapping[str, str] = {}) -> None:
+        self.lake = Lake(folder)
+        self.folder = self.lake.warehouse / "db/t"
+        properties = {"write.parquet.compression-codec": "zstd", **properties}
+        self.table = self.lake.catalog.create_table("db.t", schema, f"file://{self.folder}", properties=properties)
+        self.data: list[DataFile] = []
+        self._sealed: set[Path] = set()
+
+    def write(self, rows: Any) -> list[DataFile]:
+        return list(_dataframe_to_data_files(self.table.metadata, rows, self.table.io))
+
+    def append(self, files: Iterable[DataFile]) -> None:
+        with self.table.transaction() as commit, commit.update_snapshot().fast_append() as snapshot:
+            for file in files:
+                snapshot.append_data_file(file)
+                self.data.append(file)
+
+    def linked(self, file: DataFile) -> DataFile:
+        """The same contents under another name, which takes no space."""
+        path = self.folder / f"data/{uuid.uuid4()}.parquet"
+        os.link(file.file_path.removeprefix("file://"), path)
+        return _described(path, DataFileContent.DATA, file.record_count)
+
+    def delete_a_tenth_by_position(self) -> None:
+        """With one delete file for each data file, as Spark writes them."""
+        rng, files = random.Random(1), []
+        for file in self.data:
+            positions = sorted(rng.sample(range(file.record_count), file.record_count // 10))
+            rows = pa.table([[file.file_path] * len(positions), positions], schema=POSITION_SCHEMA)
+            bounds = {PATH_ID: file.file_path.encode()}
+            files.append(
+                self._deletes(rows, DataFileContent.POSITION_DELETES, lower_bounds=bounds, upper_bounds=bounds)
+            )
+        commit_deletes(self.table, *files)
+
+    def delete_by_id(self, ids: Sequence[int], files: int) -> None:
+        schema = schema_to_pyarrow(self.table.schema().select("id"))
+        parts = (pa.table([ids[number::files]], schema=schema) for number in range(files))
+        commit_deletes(
+            self.table, *(self._deletes(part, DataFileContent.EQUALITY_DELETES, equality_ids=[1]) for part in parts)
+        )
+
+    def _deletes(self, rows: Any, content: DataFileContent, **more: Any) -> DataFile:
+        pq.write_table(rows, path := self.folder / f"data/{uuid.uuid4()}-deletes.parquet", compression="zstd")
+        return _described(path, content, rows.num_rows, **more)
+
+    def seal(self) -> None:
+        self.lake.to_filesystem(self.table)
+        self._sealed = files_below(self.folder)
+
+    def written_bytes(self) -> int:
+        return sum(file.stat().st_size for file in files_below(self.folder) - self._sealed if file.suffix == ".parquet")
+
+    def put_back(self) -> None:
+        for file in files_below(self.folder) - self._sealed:
+            file.unlink()
+        (self.folder / "metadata/version-hint.text").write_text("1")
+
+    def checksum(self) -> tuple[int, int]:
+        """DuckDB's count of the rows, and its sum of their hashes."""
+        with connect_duckdb() as connection:
+            return connection.sql(
+                f"SELECT count(*), sum(hash(t)) FROM iceberg_scan('{head_file(self.folder)}') t"
+            ).fetchone()
+
+
+def _described(path: Path, content: DataFileContent, rows: int, **more: Any) -> DataFile:
+    return DataFile.from_args(
+        content=content,
+        file_path=f"file://{path}",
+        file_format=FileFormat.PARQUET,
+        partition=Record(),
+        record_count=rows,
+        file_size_in_bytes=path.stat().st_size,
+        **more,
+    )
