@@ -136,6 +136,19 @@ def test_orc_and_avro_files_are_counted_and_the_rest_is_merged(spark, cli):
     assert assert_idle(cli, spark, REWRITE_DELETES)["files-kept-not-parquet"] == "1"
 
 
+def test_a_lost_delete_file_fails_only_its_own_group(spark, cli):
+    writer = create(spark)
+    files = [writer.data([id_, id_ + 1], part) for id_, part in enumerate("aabb")]
+    writer.commit(*files)
+    writer.commit(deletes := writer.position_deletes(*files[:2]))
+    path_of(deletes).unlink()
+
+    process = cli.run("rewrite-data-files", spark.head().parent.parent, status=1)
+
+    assert path_of(deletes).name in process["failMessage"] and process["summary"]["output-data-records"] == "4"
+    assert path_of(deletes).name in assert_idle(cli, spark, REWRITE_DELETES)["not-rewritten"]
+
+
 def test_a_file_on_whose_rows_readers_differ_stays(spark, cli):
     writer = create(spark)
     twice, again = writer.data([1]), writer.data([2, 3])

@@ -41,14 +41,15 @@ class History:
         spark.create(self.version, properties, bool(self.spec), ", ".join(columns), ", ".join(self.spec))
         self.use_delete_files()
 
-    def name(self):
+    def name(self, letter="c"):
+        """A field whose name starts with `k` is never dropped, since readers differ on a struct that has lost all."""
         self.names += 1
-        return f"c{self.names}"
+        return f"{letter}{self.names}"
 
     def kind(self, depth=0):
         shape = self.rng.choice(["struct", "array", "map", None, None][0 if depth < 3 else 3 :])
         if shape == "struct":
-            return f"struct<{', '.join(f'{self.name()}: {self.kind(depth + 1)}' for _ in range(2))}>"
+            return f"struct<{', '.join(f'{self.name(letter)}: {self.kind(depth + 1)}' for letter in 'ck')}>"
         if shape:
             return f"{shape}<{'string, ' * (shape == 'map')}{self.kind(depth + 1)}>"
         return self.rng.choice(list(VALUES))
@@ -71,10 +72,10 @@ class History:
         return self.spark.session.table("lake.db.t").schema
 
     def fields(self, kind, above=""):
-        """The path and type of every struct's field, with the number of fields in that struct."""
+        """The path and type of every struct's field."""
         if kind.typeName() == "struct":
             for field in kind:
-                yield above + field.name, field.dataType, len(kind)
+                yield above + field.name, field.dataType
                 yield from self.fields(field.dataType, f"{above}{field.name}.")
         elif kind.typeName() == "array":
             yield from self.fields(kind.elementType, f"{above}element.")
@@ -110,13 +111,14 @@ class History:
 
     def evolve(self):
         for _ in range(3):
-            path, kind, siblings = self.rng.choice(list(self.fields(self.columns()[2:])))
-            changes = [[f"RENAME COLUMN {path} TO {self.name()}"]]
+            path, kind = self.rng.choice(list(self.fields(self.columns()[2:])))
+            letter = path.rpartition(".")[2][0]
+            changes = [[f"RENAME COLUMN {path} TO {self.name(letter)}"]]
             if "." in path:
                 changes.append([f"ALTER COLUMN {path} FIRST"])
             if kind.simpleString() in WIDER:
                 changes += [[f"ALTER COLUMN {path} TYPE {WIDER[kind.simpleString()]}"]] * 2
-            if siblings > 1:
+            if letter != "k":
                 changes.append([f"DROP COLUMN {path}", f"ADD COLUMN {path} {self.kind(1)}"])
             changes.append([f"ADD COLUMN {path[: path.rfind('.') + 1]}{self.name()} {self.kind(2)}"])
             self.spark.alter(*self.rng.choice(changes))

@@ -9,7 +9,7 @@ from harness.compaction import ALL_FILES, REWRITE_DATA, replaced_by
 from harness.dated_tables import head_of, read_ids
 from harness.http_proxy import Hold, Reset, Response, first
 from harness.product import serve
-from harness.rest_java import is_commit, rest_error
+from harness.rest_java import is_commit, is_load, rest_error
 from harness.tables import SCHEMA, files_below, local, rows
 from harness.tidy import assert_tidy, sweep
 from harness.waiting import wait_for
@@ -62,7 +62,7 @@ def test_an_append_that_wins_the_race_costs_only_a_manifest_list(rest, cli):
     assert "/snap-" in discarded and read_ids(table) == [*IDS, 4]
 
 
-@pytest.mark.parametrize("answer", ["lost", "never sent", "a conflict with itself"])
+@pytest.mark.parametrize("answer", ["lost", "never sent", "a conflict with itself", "that, and then an outage"])
 def test_a_commit_with_no_true_answer_is_made_once(rest, server, answer):
     table = create(rest, server.cli)
 
@@ -72,6 +72,8 @@ def test_a_commit_with_no_true_answer_is_made_once(rest, server, answer):
         rest.proxy.forward(request)
         if answer == "lost":
             raise Reset
+        if answer.endswith("outage"):
+            rest.proxy.rule = first(2, is_load, lambda _: rest_error(503))
 
     rest.proxy.rule = first(1, is_commit, mislead)
 

@@ -6,7 +6,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from harness.compaction import REWRITE_DATA, REWRITE_MANIFESTS, all_rows, assert_idle, replaced_by, rewrite
+from harness.compaction import (
+    REWRITE_DATA,
+    REWRITE_MANIFESTS,
+    REWRITES,
+    all_rows,
+    assert_idle,
+    delete_keys,
+    replaced_by,
+    rewrite,
+    with_id,
+)
+from harness.spark import MERGE_ON_READ
 from harness.tamper import edit_metadata
 
 
@@ -64,6 +75,10 @@ def test_int96_keeps_the_year_9999_and_a_file_that_would_lose_nanoseconds_stays(
     assert [time.replace(tzinfo=None) for time in pq.read_table(new.path).sort_by("id")["at"].to_pylist()] == times
     assert summary["files-kept-inexact"] == "1" and "2.parquet" in summary["not-rewritten"]
     assert spark.read() == [0, 1, 2]
+    delete_keys(spark, pa.table([[7]], pa.schema([with_id("id", pa.int64(), 1)])), [1])
+    cli.run(REWRITE_DATA, spark.head().parent.parent)
+    # The delete stays for the file that was left out, which must not make every run rewrite the other.
+    assert len(replaced_by(spark.head()).deletes) == 1
     assert_idle(cli, spark)
 
 
@@ -129,3 +144,39 @@ def test_a_reader_finds_each_partition_again(spark, cli, columns):
 
     assert len(rewrite(cli, spark).files) == 2
     assert [len(all_rows(spark, each)) for each in (where, "c0 IS NULL")] == [2, 2]
+
+
+@pytest.mark.parametrize("by", ["u", "bucket(1, u)"])
+def test_java_finds_uuids_on_both_sides_of_the_sign_bit(spark, cli, by):
+    spark.create(properties=MERGE_ON_READ, columns="id int, u string", partitioned=False)
+    with edit_metadata(spark.head()) as metadata:
+        metadata["schemas"][0]["fields"][1]["type"] = "uuid"
+    spark.alter(f"ADD PARTITION FIELD {by}")
+    uuids = ["f79c3e09-677c-4bbd-a479-3f349cb785e7", "00000000-0000-0000-0000-000000000001"]
+    for id_, uuid in enumerate(uuids * 2):
+        insert(spark, f"{id_}, '{uuid}'), ({id_ + 10}, '{uuid}'")
+        spark.sql(f"DELETE FROM lake.db.t WHERE id = {id_}")
+
+    for action in reversed(REWRITES):
+        rewrite(cli, spark, action)
+        assert [len(all_rows(spark, f"u = '{uuid}'")) for uuid in uuids] == [2, 2]
+
+
+def test_sparks_vectorized_reader_takes_v2_pages(spark, cli):
+    spark.create(2, {"write.parquet.page-version": "v2"}, False, "id int, b boolean, s string, d decimal(30, 1)")
+    insert(spark, "1, true, 'x', 1.5", "2, NULL, 'y', 2.5")
+
+    assert len(rewrite(cli, spark).files) == 1
+
+
+def test_nulls_in_structs_on_which_readers_differ_are_left_alone(spark, cli):
+    spark.create(partitioned=False, columns="id int, s struct<a: int>")
+    insert(spark, "1, named_struct('a', NULL)", "2, NULL")
+    key = pa.schema([with_id("s", pa.struct([with_id("a", pa.int32(), 3)]), 2)])
+    snapshot_id = spark.current_id()
+    delete_keys(spark, pa.table([[None]], key), [3])
+    assert "equals a null struct" in assert_idle(cli, spark)["not-rewritten"]
+
+    spark.call("rollback_to_snapshot", snapshot_id)
+    spark.alter("ADD COLUMN s.b int", "DROP COLUMN s.a")
+    assert "none of its present fields" in assert_idle(cli, spark)["not-rewritten"]

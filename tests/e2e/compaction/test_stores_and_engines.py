@@ -74,7 +74,9 @@ def test_an_upload_that_fails_leaves_no_parts(s3_lake, cli):
 
 
 @pytest.mark.parametrize(
-    "partitioning", ["", "PARTITION BY (part, icebergBucket(2, id), toRelativeDayNum(day))"], ids=["plain", "partitioned"]
+    "partitioning",
+    ["", "PARTITION BY (part, icebergBucket(2, id), toRelativeDayNum(day))"],
+    ids=["plain", "partitioned"],
 )
 def test_clickhouse_reads_the_same_rows_and_goes_on_writing(cli, tmp_path, partitioning):
     folder = tmp_path / "t"
@@ -88,7 +90,8 @@ def test_clickhouse_reads_the_same_rows_and_goes_on_writing(cli, tmp_path, parti
 
         def read():
             return [
-                clickhouse.sql(f"SELECT * FROM t WHERE {where} ORDER BY id") for where in ("1", "part = 'a'", "id = 22 AND day = 9")
+                clickhouse.sql(f"SELECT * FROM t WHERE {where} ORDER BY id")
+                for where in ("1", "part = 'a'", "id = 22 AND day = '1970-01-10'")
             ]
 
         for start in (0, 20):

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use icesweep_proto::v1::{Process, SubmitProcessRequest};
-use icesweep_sample::{DAY_MS, SampleTable, files_below, now_ms, read_ids};
+use icesweep_sample::{Change, DAY_MS, SampleTable, files_below, now_ms, read_ids};
 use icesweep_settings::Action;
 use serde::Serialize;
 
@@ -91,10 +91,13 @@ async fn write_messy_table(folder: &Path) -> Result<SampleTable> {
     for day in 0..DAYS {
         table.clock_ms = start_ms + day * DAY_MS + DAY_MS / 2;
         let loaded = day * ROWS_A_DAY..(day + 1) * ROWS_A_DAY;
-        let snapshot = if day % 4 == 3 && day < DAYS - 7 {
+        let snapshot = if day % 4 == 3 {
             table.overwrite(0..loaded.end).await?
         } else {
-            table.append(loaded.clone()).await?
+            // The last day's rows come from a stream, in small files.
+            let step = if day == DAYS - 1 { ROWS_A_DAY / 40 } else { ROWS_A_DAY };
+            let files = loaded.clone().step_by(step as usize).map(|start| table.write_rows(start..start + step));
+            table.commit(Change { add: files.collect::<Result<_>>()?, ..Change::default() }).await?
         };
         if day == 1 {
             table.tag("audit", snapshot)?;

@@ -12,7 +12,7 @@ use super::rewrite::basis::{Basis, size_property};
 use super::rewrite::contents::Contents;
 use super::rewrite::delete_index::DeleteIndex;
 use super::rewrite::files::{Choice, Planner, RewriteFiles};
-use super::rewrite::group::{Estimate, Group, rows_of};
+use super::rewrite::group::{Estimate, Group, are_of_one_run, rows_of};
 use super::rewrite::origin::{Cause, Origin};
 use crate::journal::keep_reason::KeepReason;
 use crate::reachability::dangling::PathHash;
@@ -61,12 +61,20 @@ impl Planner for PositionDeletes {
     fn choose(&self, job: &Job, contents: &Contents, choice: &mut Choice) {
         let index = DeleteIndex::of(contents);
         let spellings = |file: &LiveFile| [file.entry.place.as_str(), &file.path].map(PathHash::of);
-        let data = contents.data().flat_map(|file| spellings(file).map(|spelling| (spelling, file))).collect();
+        let data = contents.data().map(|file| (file, index.positions(file).map(|_| file)));
+        let data = data.flat_map(|(file, verdict)| spellings(file).map(|spelling| (spelling, verdict))).collect();
+        let unread =
+            contents.deletes().filter(|file| file.entry.content == Content::PositionDeletes && file.is_parquet());
+        let unread = unread.filter(|file| contents.targets.of(&file.entry).is_none());
+        job.report.note_list(
+            "not-rewritten",
+            unread.map(|file| format!("{} is corrupt, missing or over 128 MiB", file.path)),
+        );
         let mut partitions: HashMap<&Partition, (Vec<Assessed<'_>>, Option<KeepReason>)> = HashMap::new();
         for file in contents.deletes().filter(|file| file.entry.content == Content::PositionDeletes) {
             let (files, obstacle) = partitions.entry(&file.entry.partition).or_default();
             let assessed = match contents.types.get(&file.entry.partition.spec_id) {
-                Some(types) if choice.may_take(file, types) => assess(file, contents, &data, &index),
+                Some(types) if choice.may_take(file, types) => assess(file, contents, &data),
                 // The plan lacks the vectors that need no change.
                 Some(_) if file.is_vector() => continue,
                 Some(_) => Err(KeepReason::Unplanned),
@@ -99,6 +107,7 @@ impl Planner for PositionDeletes {
                     estimate: self.estimate(&files, data.len()),
                     data,
                     deletes: files.iter().map(|assessed| assessed.file.clone()).collect(),
+                    with_deletes: Vec::new(),
                     form: Some(self.form),
                     origin: Origin { cause: Cause::Deletes, time_ms: job.now_ms, target_bytes: self.target_bytes },
                     outputs: Vec::new(),
@@ -123,11 +132,7 @@ impl PositionDeletes {
                     DeleteForm::Vectors => !assessed.file.is_vector() || shares_a_target(assessed),
                 }
         });
-        let run = |assessed: &Assessed<'_>| {
-            Origin::of(assessed.file.entry.place.name()).filter(|origin| origin.target_bytes == self.target_bytes)
-        };
-        let is_one_run =
-            files.len() == 1 || files.iter().all(|file| run(file).is_some() && run(file) == run(&files[0]));
+        let is_one_run = files.len() == 1 || are_of_one_run(files.iter().map(|one| &**one.file), self.target_bytes);
         let is_done =
             self.form == DeleteForm::PerPartition && is_one_run && !files.iter().any(|file| file.has_dead_rows);
         if is_done { Vec::new() } else { files }
@@ -142,12 +147,11 @@ impl PositionDeletes {
     }
 }
 
-/// `data` has each live data file by its place, and by its path as it is written.
+/// `data` has each live data file, or why its deletes must stay, by its place and by its path as it is written.
 fn assess<'a>(
     file: &'a Arc<LiveFile>,
     contents: &Contents,
-    data: &HashMap<PathHash, &'a Arc<LiveFile>>,
-    index: &DeleteIndex<'_>,
+    data: &HashMap<PathHash, Result<&'a Arc<LiveFile>, KeepReason>>,
 ) -> Result<Assessed<'a>, KeepReason> {
     if !file.is_parquet() && !file.is_vector() {
         return Err(KeepReason::NotParquet);
@@ -157,8 +161,7 @@ fn assess<'a>(
     for target in targets {
         match data.get(&target.spelling).or_else(|| data.get(&target.place?)) {
             Some(named) => {
-                index.positions(named)?;
-                assessed.data.push(named);
+                assessed.data.push((*named)?);
                 assessed.live_rows = assessed.live_rows.saturating_add(target.rows);
             }
             // A path that cannot be placed may be a live file's.

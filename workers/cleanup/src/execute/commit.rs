@@ -21,7 +21,7 @@ pub(crate) trait Proposal {
     /// The last draft will never land. Plans again from `head`, and says whether anything is left to commit.
     async fn rebase(&mut self, job: &Job, head: &Table) -> Result<bool>;
 
-    /// The catalog did not say what became of the last draft.
+    /// The last draft may have landed, whatever follows.
     fn doubt(&mut self) {}
 }
 
@@ -70,11 +70,13 @@ async fn send(job: &Job, base: &Table, change: &Change, earlier_tries: u32, on_d
         Commit::Conflict => None,
         Commit::Unknown(cause) => Some(cause),
     };
-    if doubt.is_some() {
+    tokio::time::sleep(FIRST_WAIT * 2u32.pow(earlier_tries)).await;
+    let head = reload(job, base).await;
+    // A request that was sent twice conflicts with itself, which only the head shows.
+    if doubt.is_some() || head.is_err() {
         on_doubt();
     }
-    tokio::time::sleep(FIRST_WAIT * 2u32.pow(earlier_tries)).await;
-    match (reload(job, base).await, doubt) {
+    match (head, doubt) {
         (Ok(head), Some(_)) if change.is_in(&head)? => Ok(Sent::Landed),
         (Ok(head), Some(cause)) if job.catalog.may_still_land(base, &head) => Err(Error::CommitUnknown(cause)),
         (Ok(head), _) => Ok(Sent::Overtaken(head)),

@@ -57,16 +57,16 @@ impl<'a> Deleter<'a> {
         live: LiveSet,
         saved: Option<&'a SavedPlan>,
     ) -> Result<Self> {
-        let unsettled = job.journal.read(Selection::Unsettled(&guarded.table)).await?;
+        let mut unsettled = job.journal.read(Selection::Unsettled(&guarded.table)).await?;
+        let mut undecided_outputs = HashSet::new();
+        if unsettled.iter().any(|(_, batch)| batch.is_of_rewrite()) {
+            unsettled.retain(|(_, batch)| !batch.is_of_rewrite());
+            undecided_outputs = outputs::recover(job, guarded).await?;
+        }
         let (dropping, mut inherited): (Vec<_>, Vec<_>) =
             unsettled.into_iter().partition(|(_, batch)| batch.succession.is_some());
         // Now, since an expiry may remove the snapshot that shows what became of them.
         pending_snapshots::settle_by_head(job, dropping, &guarded.table).await?;
-        let mut undecided_outputs = HashSet::new();
-        if inherited.iter().any(|(_, batch)| batch.is_reservation()) {
-            inherited.retain(|(_, batch)| !batch.is_reservation());
-            undecided_outputs = outputs::recover(job, guarded).await?;
-        }
         if let Some(reason) = guarded.damage_hold()? {
             let count = inherited.len();
             inherited.retain(|(_, batch)| !batch.is_expiry());

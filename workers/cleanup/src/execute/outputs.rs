@@ -80,16 +80,14 @@ impl Outputs {
 /// A rewrite records its snapshot before it sends it. So once none is undecided, the head is the last word. Until
 /// then it returns their names, which no sweep may take either.
 pub(crate) async fn recover(job: &Job, guarded: &Guarded) -> Result<HashSet<Place>> {
-    let (mut pending, mut reserved): (Recorded, Recorded) =
-        (job.journal.read(Selection::Unsettled(&guarded.table)).await?)
-            .into_iter()
-            .partition(|(_, batch)| batch.succession.is_some());
-    pending.retain(|(_, batch)| batch.entries.iter().any(|entry| entry.kind.is_of_rewrite()));
-    reserved.retain(|(_, batch)| batch.is_reservation());
+    let mut left = job.journal.read(Selection::Unsettled(&guarded.table)).await?;
+    left.retain(|(_, batch)| batch.is_of_rewrite());
+    let (pending, reserved): (Recorded, Recorded) = left.into_iter().partition(|(_, batch)| batch.succession.is_some());
     if pending.is_empty() && reserved.is_empty() {
         return Ok(HashSet::new());
     }
     let permit = Permit::wait(job).await?;
+    // After the journal was read, since a rewrite through another catalog may be newer than this job's version.
     let head = reload(job, &guarded.table).await?;
     if !settle_by_head(job, pending, &head).await?.is_empty() || reserved.is_empty() {
         return Ok(reserved.into_iter().flat_map(|(_, batch)| batch.entries).map(|entry| entry.place).collect());

@@ -191,8 +191,9 @@ impl Batch {
         self.base_metadata.is_some()
     }
 
-    pub(crate) fn is_reservation(&self) -> bool {
-        self.entries.iter().any(|entry| entry.kind == Kind::Reserved)
+    /// Its reserved names, or the files of its commit.
+    pub(crate) fn is_of_rewrite(&self) -> bool {
+        self.entries.iter().any(|entry| entry.kind == Kind::Reserved || entry.kind.is_of_rewrite())
     }
 
     pub(crate) fn is_of(&self, table: &Table) -> bool {

@@ -31,7 +31,11 @@ pub(crate) struct Target {
 
 /// The data files that each position delete file or vector names, where that is known.
 #[derive(Default)]
-pub(crate) struct Targets(HashMap<(Place, Option<i64>), Option<Vec<Target>>>);
+pub(crate) struct Targets {
+    known: HashMap<(Place, Option<i64>), Option<Vec<Target>>>,
+    /// Whether a file that is missing is no error, and merely has unknown targets.
+    pub allows_missing: bool,
+}
 
 impl Targets {
     pub(crate) async fn read(
@@ -40,21 +44,26 @@ impl Targets {
         table: &Table,
         files: impl Iterator<Item = &FileEntry>,
     ) -> Result<()> {
-        let unread = files.filter(|file| file.content == Content::PositionDeletes && !self.0.contains_key(&key(file)));
-        let reads: Vec<_> =
-            unread.map(async |file| Ok::<_, lake::Error>((key(file), targets_of(table, file).await?))).collect();
+        let unread =
+            files.filter(|file| file.content == Content::PositionDeletes && !self.known.contains_key(&key(file)));
+        let allows_missing = self.allows_missing;
+        let read = async |file: &FileEntry| match targets_of(table, file).await {
+            Err(error) if allows_missing && error.missing_file().is_some() => Ok((key(file), None)),
+            targets => targets.map(|targets| (key(file), targets)),
+        };
+        let reads: Vec<_> = unread.map(read).collect();
         job.report.begin("reading delete files", reads.len());
         let mut reads = futures::stream::iter(reads).buffered(READS_AT_ONCE);
         while let Some((file, targets)) = reads.try_next().await? {
             job.report.advance(1);
-            self.0.insert(file, targets);
+            self.known.insert(file, targets);
         }
         Ok(())
     }
 
     /// `None` if they are not known.
     pub(crate) fn of(&self, file: &FileEntry) -> Option<&[Target]> {
-        self.0.get(&key(file))?.as_deref()
+        self.known.get(&key(file))?.as_deref()
     }
 }
 

@@ -32,7 +32,8 @@ impl Table {
             return Ok(None);
         }
         let (contents, rows) = (self.storage.read(&file.place).await?, file.rows);
-        Ok(blocking(move || targets(contents.into(), rows)).await)
+        // The decoder may panic on a corrupt file.
+        Ok(blocking(move || std::panic::catch_unwind(|| targets(contents.into(), rows)).ok().flatten()).await)
     }
 }
 

@@ -88,6 +88,15 @@ impl Deletes for Deleted<'_> {
 
     fn add_keys(&mut self, key: &[Field], delete: &DeleteFile, file: &ParquetFile, batch: &Batch) -> Result<()> {
         let columns = Projection::new(file, &self.schema.mapping, None)?.columns(key, batch)?;
+        let is_null_inside = |column: &ArrayRef| {
+            column.as_struct_opt().and(only_leaf(column).1).is_some_and(|nulls| nulls.null_count() > 0)
+        };
+        if columns.iter().any(is_null_inside) {
+            return Err(Error::inexact(
+                &delete.file.path,
+                "readers differ on whether a null in a struct equals a null struct",
+            ));
+        }
         for hash in hash_keys(&columns, batch.rows) {
             let newest = self.keys.entry(hash).or_insert(delete.file.sequence);
             *newest = delete.file.sequence.max(*newest);

@@ -57,6 +57,11 @@ impl<'a> Projection<'a> {
 
     /// The same, with the row lineage that each row would inherit written out.
     pub(crate) fn rows(&self, fields: &[Field], data: &DataFile, batch: &Batch) -> Result<Vec<ArrayRef>> {
+        if let Some(field) = emptied_struct(fields, &self.nodes) {
+            return Err(
+                self.refuse(field, "has none of its present fields, and readers differ on whether it is null then")
+            );
+        }
         let mut columns = self.columns(fields, batch)?;
         for (field, column) in fields.iter().zip(&mut columns) {
             let (first, step) = match (field.id, data.first_row_id) {
@@ -155,6 +160,17 @@ impl<'a> Projection<'a> {
 
 fn holds(field: &Field, is_it: &dyn Fn(i32) -> bool) -> bool {
     is_it(field.id) || field.children().iter().any(|child| holds(child, is_it))
+}
+
+/// A stored struct all of whose fields have been dropped since.
+fn emptied_struct<'a>(fields: &'a [Field], nodes: &[Node]) -> Option<&'a Field> {
+    fields.iter().find_map(|field| {
+        let stores = |node: &Node, field: &Field| node.id == Some(field.id) || node.role == Some(&field.name);
+        let inner = &nodes.iter().find(|node| stores(node, field))?.children;
+        let is_emptied = matches!(field.kind, Kind::Struct(_))
+            && !inner.iter().any(|node| field.children().iter().any(|own| stores(node, own)));
+        if is_emptied { Some(field) } else { emptied_struct(field.children(), inner) }
+    })
 }
 
 /// A column or a struct's field that has no id. An element, a key or a value is known by its place.

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use arrow_schema::{Schema as ArrowSchema, SchemaRef};
-use parquet::basic::{BrotliLevel, Compression, GzipLevel, ZstdLevel};
+use parquet::basic::{BrotliLevel, Compression, Encoding, GzipLevel, LogicalType, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder, WriterVersion};
 use parquet::schema::types::{ColumnPath, SchemaDescriptor, TypePtr};
 
@@ -66,6 +66,10 @@ impl Format {
         let (mut properties, mut leaves) = (file_properties(lookup)?, Vec::new());
         for ((id, names), column) in named.into_iter().zip(SchemaDescriptor::new(parquet.clone()).columns()) {
             properties = column_properties(properties, lookup, &names, column.path())?;
+            // Java would compare them in another order than they are written in.
+            if column.logical_type_ref() == Some(&LogicalType::Uuid) {
+                properties = properties.set_column_statistics_enabled(column.path().clone(), EnabledStatistics::None);
+            }
             leaves.push(Leaf { id, mode: mode_of(id, &names)?, path: column.path().clone() });
         }
         let row_group_bytes = lookup.size("parquet.row-group-size-bytes", 128 << 20)? as u64;
@@ -107,6 +111,8 @@ fn file_properties(lookup: &Lookup<'_>) -> Result<WriterPropertiesBuilder> {
     Ok(WriterProperties::builder()
         .set_compression(compression(lookup)?)
         .set_writer_version(version.unwrap_or(WriterVersion::PARQUET_1_0))
+        // Spark's vectorized reader fails on the encodings that v2 pages have by default.
+        .set_encoding(Encoding::PLAIN)
         .set_data_page_size_limit(lookup.size("parquet.page-size-bytes", 1 << 20)?)
         .set_data_page_row_count_limit(page_rows)
         .set_write_batch_size(page_rows.min(1_024))
@@ -162,6 +168,18 @@ fn column_properties(
     Ok(properties)
 }
 
+fn expected(property: &str) -> &'static str {
+    match property.split(".column.").next().unwrap_or(property) {
+        "parquet.compression-codec" => "zstd, gzip, snappy, brotli, lz4, lz4_raw or uncompressed",
+        "parquet.compression-level" => "a level up to 22 for zstd, 9 for gzip (the default codec) or 11 for brotli",
+        "parquet.page-version" => "v1 or v2",
+        "parquet.bloom-filter-fpp" => "a number between 0 and 1",
+        "metadata.metrics" | "metadata.metrics.default" => "none, counts, truncate(N) or full",
+        flag if flag.ends_with("-enabled") => "true or false",
+        _ => "a whole number above 0",
+    }
+}
+
 struct Chance(f64);
 
 impl FromStr for Chance {
@@ -183,7 +201,7 @@ impl Lookup<'_> {
         let given =
             self.prefixes.iter().filter_map(|prefix| self.properties.get_key_value(&format!("{prefix}{suffix}")));
         let Some((name, text)) = given.into_iter().find(|(_, text)| !text.trim().is_empty()) else { return Ok(None) };
-        let invalid = || Error::Invalid(format!("table property {name} is {text:?}, which it cannot be"));
+        let invalid = || Error::Invalid(format!("table property {name} is {text:?}: expected {}", expected(suffix)));
         parse(&text.trim().to_ascii_lowercase()).map(Some).ok_or_else(invalid)
     }
 

@@ -189,6 +189,10 @@ fn extremes<T: Copy>(mut values: impl Iterator<Item = T>, is_before: impl Fn(&T,
 
 /// An upper bound that is cut is rounded up, or left out if it cannot be. Readers fail on a string that is not UTF-8.
 fn bounds(kind: Primitive, least: Vec<u8>, most: Vec<u8>, width: usize) -> (Option<Vec<u8>>, Option<Vec<u8>>) {
+    // Java orders a UUID as two signed numbers, and would pass over the file.
+    if kind == Primitive::Uuid && [0, 8].iter().any(|half| (least[*half] ^ most[*half]) >= 0x80) {
+        return (None, None);
+    }
     if !matches!(kind, Primitive::String | Primitive::Binary) {
         return (Some(least), Some(most));
     }

@@ -94,7 +94,7 @@ impl<S: Selector> Maintenance for RemoveFiles<S> {
 
     async fn apply(mut self, job: &Job, Context { guarded, .. }: &Context) -> Result<()> {
         let mut inherited = job.journal.read(Selection::Unsettled(&guarded.table)).await?;
-        inherited.retain(|(_, batch)| batch.succession.is_some());
+        inherited.retain(|(_, batch)| batch.succession.is_some() && !batch.is_of_rewrite());
         self.undecided = settle_by_head(job, inherited, &guarded.table).await?;
         if self.choice.files.is_empty() {
             return Ok(());

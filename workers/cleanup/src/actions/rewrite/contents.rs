@@ -70,6 +70,8 @@ impl Contents {
         }
         (self.manifests, self.types, self.layout) = (manifests, types, Some(layout));
         let mut targets = std::mem::take(&mut self.targets);
+        // It then fails only the groups that need it.
+        targets.allows_missing = true;
         targets.read(job, table, self.deletes().map(|file| &file.entry)).await?;
         self.targets = targets;
         Ok(())

@@ -1,13 +1,14 @@
 //! Which deletes a reader applies to each data file. Where readers differ, the file must stay as it is.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use icesweep_lake::manifest::replace::LiveFile;
 use icesweep_lake::manifest::{Content, Partition};
 
 use super::contents::Contents;
+use super::group::rows_of;
 use crate::journal::keep_reason::KeepReason;
 use crate::reachability::dangling::PathHash;
 
@@ -21,8 +22,8 @@ pub(crate) struct DeleteIndex<'a> {
     spellings: HashMap<PathHash, Option<PathHash>>,
     /// Those whose targets are not known.
     unread: HashMap<&'a Partition, Deletes<'a>>,
-    /// The newest first. Those under `None` apply to every partition.
-    equality: HashMap<Option<&'a Partition>, Deletes<'a>>,
+    /// The newest first, each with the totals up to it. Those under `None` apply to every partition.
+    equality: HashMap<Option<&'a Partition>, Vec<(&'a Arc<LiveFile>, Equalities)>>,
     /// How often each data file is listed.
     listings: HashMap<PathHash, usize>,
 }
@@ -34,6 +35,24 @@ pub(crate) struct Positions<'a> {
     pub rows: u64,
 }
 
+/// Some equality delete files, in sum.
+#[derive(Default, Clone, Copy)]
+pub(crate) struct Equalities {
+    pub files: usize,
+    pub rows: u64,
+    pub has_other_format: bool,
+}
+
+impl Equalities {
+    fn plus(self, other: Self) -> Self {
+        Equalities {
+            files: self.files + other.files,
+            rows: self.rows.saturating_add(other.rows),
+            has_other_format: self.has_other_format || other.has_other_format,
+        }
+    }
+}
+
 impl<'a> DeleteIndex<'a> {
     pub(crate) fn of(contents: &'a Contents) -> Self {
         let mut index = DeleteIndex::default();
@@ -41,7 +60,11 @@ impl<'a> DeleteIndex<'a> {
             let partition = &file.entry.partition;
             if file.entry.content == Content::EqualityDeletes {
                 let is_global = contents.spec_of(file).is_none_or(|spec| spec.is_unpartitioned());
-                index.equality.entry((!is_global).then_some(partition)).or_default().push(file);
+                index
+                    .equality
+                    .entry((!is_global).then_some(partition))
+                    .or_default()
+                    .push((file, Equalities::default()));
                 continue;
             }
             let Some(targets) = contents.targets.of(&file.entry) else {
@@ -56,7 +79,14 @@ impl<'a> DeleteIndex<'a> {
                 }
             }
         }
-        index.equality.values_mut().for_each(|files| files.sort_by_key(|file| Reverse(file.entry.sequence)));
+        for files in index.equality.values_mut() {
+            files.sort_by_key(|(file, _)| Reverse(file.entry.sequence));
+            files.iter_mut().fold(Equalities::default(), |before, (file, totals)| {
+                *totals =
+                    before.plus(Equalities { files: 1, rows: rows_of(file), has_other_format: !file.is_parquet() });
+                *totals
+            });
+        }
         contents.data().for_each(|file| *index.listings.entry(place_of(file)).or_default() += 1);
         index
     }
@@ -89,10 +119,15 @@ impl<'a> DeleteIndex<'a> {
         Ok(Positions { files, rows: vector.map_or_else(all_rows, |(_, rows)| *rows) })
     }
 
-    /// The equality deletes that apply to data of this partition and sequence number.
-    pub(crate) fn equality(&self, partition: &'a Partition, sequence: i64) -> impl Iterator<Item = &'a Arc<LiveFile>> {
-        let lists = [Some(partition), None].into_iter().filter_map(|key| self.equality.get(&key));
-        lists.flat_map(move |files| files.iter().copied().take_while(move |file| file.entry.sequence > sequence))
+    pub(crate) fn equalities(&self, data: &'a LiveFile) -> Equalities {
+        let totals = self.equality_lists(data).filter_map(|files| files.last().map(|(_, totals)| *totals));
+        totals.fold(Equalities::default(), Equalities::plus)
+    }
+
+    /// The equality deletes that apply to a data file: those of its partition, and those of all.
+    fn equality_lists(&self, data: &'a LiveFile) -> impl Iterator<Item = &[(&'a Arc<LiveFile>, Equalities)]> {
+        let lists = [Some(&data.entry.partition), None].into_iter().filter_map(|key| self.equality.get(&key));
+        lists.map(|files| &files[..files.partition_point(|(file, _)| file.entry.sequence > data.entry.sequence)])
     }
 
     /// Every delete file that applies to one of these files of one partition, once.
@@ -102,9 +137,9 @@ impl<'a> DeleteIndex<'a> {
             all.extend(self.positions(file)?.files);
         }
         if let Some(oldest) = data.iter().min_by_key(|file| file.entry.sequence) {
-            all.extend(self.equality(&oldest.entry.partition, oldest.entry.sequence));
+            all.extend(self.equality_lists(oldest).flatten().map(|(file, _)| *file));
         }
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         Ok(all.into_iter().filter(|file| seen.insert(Arc::as_ptr(file))).cloned().collect())
     }
 }

@@ -7,7 +7,7 @@ use icesweep_lake::manifest::{Content, Partition};
 use icesweep_lake::metadata::SpecField;
 use icesweep_rows::{self as rows, DeleteForm, DeleteKind, PartitionValue, Schema};
 
-use super::origin::Origin;
+use super::origin::{Cause, Origin};
 use crate::journal::{Entry, Kind};
 
 pub(crate) struct Group {
@@ -16,6 +16,8 @@ pub(crate) struct Group {
     pub data: Vec<Arc<LiveFile>>,
     /// All that apply to `data`, or those of them that are to be merged.
     pub deletes: Vec<Arc<LiveFile>>,
+    /// Those of `data` that have deletes, if it is `data` that is rewritten.
+    pub with_deletes: Vec<Arc<LiveFile>>,
     /// Set if the deletes are rewritten, and the data stays.
     pub form: Option<DeleteForm>,
     pub origin: Origin,
@@ -32,9 +34,9 @@ pub(crate) struct Estimate {
 }
 
 impl Estimate {
-    /// A file takes a short tail too.
+    /// A file takes a short tail too. A plan has an entry for each, so an absurd target does not get them all.
     pub(crate) fn cut_at(target_bytes: u64, bytes: u64, rows: u64) -> Self {
-        let files = bytes.saturating_sub(target_bytes / 4).div_ceil(target_bytes).max(rows.min(1));
+        let files = bytes.saturating_sub(target_bytes / 4).div_ceil(target_bytes).clamp(rows.min(1), 1_000);
         Estimate { files, bytes, rows }
     }
 }
@@ -43,6 +45,18 @@ impl Group {
     /// What its outputs take the place of.
     pub(crate) fn inputs(&self) -> &[Arc<LiveFile>] {
         if self.form.is_some() { &self.deletes } else { &self.data }
+    }
+
+    /// Takes a data file out. False if rewriting the rest would gain nothing, and so would be done again by every run.
+    pub(super) fn leave_out(&mut self, file: &Arc<LiveFile>) -> bool {
+        [&mut self.data, &mut self.with_deletes]
+            .into_iter()
+            .for_each(|files| files.retain(|own| !Arc::ptr_eq(own, file)));
+        let is_new =
+            |file: &Arc<LiveFile>| Origin::for_target(file.entry.place.name(), self.origin.target_bytes).is_none();
+        !self.with_deletes.is_empty()
+            || (self.origin.cause == Cause::Full && self.data.iter().any(is_new))
+            || (self.data.len() > 1 && !are_of_one_run(self.data.iter().map(|file| &**file), self.origin.target_bytes))
     }
 
     pub(super) fn input_bytes(&self) -> u64 {
@@ -73,6 +87,12 @@ impl Group {
             deletes: self.deletes.iter().map(delete).collect(),
         })
     }
+}
+
+/// True if one run wrote them all, for this target size. Merging only those again could go on for ever.
+pub(crate) fn are_of_one_run<'a>(files: impl Iterator<Item = &'a LiveFile>, target_bytes: u64) -> bool {
+    let mut origins = files.map(|file| Origin::for_target(file.entry.place.name(), target_bytes));
+    origins.next().flatten().is_some_and(|first| origins.all(|origin| origin == Some(first)))
 }
 
 fn file_of(file: &LiveFile) -> rows::File {

@@ -15,6 +15,8 @@ const BASE_BYTES: u64 = 96 * MIB;
 /// The most that a rewrite has on its way: files that are read ahead, batches of rows, and parts that are being sent.
 const BUFFER_BYTES: u64 = 112 * MIB;
 const LEAST_BYTES: u64 = 8 * MIB;
+/// Each holds a blocking thread, and its reads need others from the same pool of 512.
+const MOST_SHARES: u64 = 128;
 
 static BUDGET: OnceLock<Budget> = OnceLock::new();
 
@@ -46,7 +48,7 @@ pub(super) struct Share {
 /// Waits until `wanted` bytes are free, or all that the limit allows, and the buffers for inputs of this size too.
 pub(super) async fn reserve(job: &Job, input_bytes: u64, wanted: u64) -> Result<Share> {
     let budget = BUDGET.get_or_init(|| Budget::within(USUAL_MEMORY_LIMIT));
-    let buffers = input_bytes.saturating_mul(8).clamp(LEAST_BYTES, BUFFER_BYTES);
+    let buffers = input_bytes.saturating_mul(8).clamp(LEAST_BYTES, BUFFER_BYTES).max(budget.bytes / MOST_SHARES);
     let bytes = wanted.clamp(LEAST_BYTES, budget.bytes - buffers);
     let mut acquire = std::pin::pin!(budget.free.acquire_many(((buffers + bytes) / MIB) as u32));
     loop {

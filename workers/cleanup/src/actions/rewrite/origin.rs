@@ -20,7 +20,11 @@ pub(crate) struct Origin {
 }
 
 impl Origin {
-    /// `None` for another writer's file.
+    /// `None` for another writer's file, and for one that was written for another target size.
+    pub(crate) fn for_target(name: &str, target_bytes: u64) -> Option<Self> {
+        Origin::of(name).filter(|origin| origin.target_bytes == target_bytes)
+    }
+
     pub(crate) fn of(name: &str) -> Option<Self> {
         let mut parts = name.strip_prefix("icesweep-")?.split('-');
         let cause = parts.next().and_then(|word| CAUSES.iter().find(|(_, known)| *known == word))?.0;

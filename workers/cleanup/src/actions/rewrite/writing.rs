@@ -22,6 +22,8 @@ use crate::{Error, Job, Phase, Result};
 
 /// A group begins again for each file that it has to leave out, up to this often.
 const MOST_LEFT_OUT: usize = 32;
+/// Below this, a file would be mostly its footer.
+const LEAST_FILE_BYTES: u64 = 4 << 10;
 
 pub(super) struct Writer<'a> {
     pub job: &'a Job,
@@ -137,14 +139,16 @@ impl Writer<'_> {
             };
             let is_at_fault =
                 |file: &Arc<LiveFile>| matches!(&problem, rows::Error::Inexact { path, .. } if *path == file.path);
-            let Some(index) = group.data.iter().position(is_at_fault).filter(|_| left_out.len() < MOST_LEFT_OUT) else {
+            let Some(file) =
+                group.data.iter().find(|file| is_at_fault(file)).filter(|_| left_out.len() < MOST_LEFT_OUT).cloned()
+            else {
                 let label = group.types.label(&group.partition);
                 let place = if label.is_empty() { label } else { format!("in {label}, ") };
                 left_out.push((group.inputs().to_vec(), format!("{place}{problem}")));
                 return Ok(false);
             };
-            left_out.push((vec![group.data.remove(index)], problem.to_string()));
-            if group.data.len() < 2 && (group.data.is_empty() || group.deletes.is_empty()) {
+            left_out.push((vec![file.clone()], problem.to_string()));
+            if !group.leave_out(&file) {
                 return Ok(false);
             }
         }
@@ -157,8 +161,11 @@ impl Writer<'_> {
         };
         let (rewriter, store, form, bytes) = (self.rewriter.clone(), store.clone(), group.form, group.input_bytes());
         let share = memory::reserve(self.job, bytes, rewriter.memory_wanted(&files, bytes)).await?;
-        let limits =
-            Limits { target_bytes: group.origin.target_bytes, memory_bytes: share.bytes, verifies: self.verifies };
+        let limits = Limits {
+            target_bytes: group.origin.target_bytes.max(LEAST_FILE_BYTES),
+            memory_bytes: share.bytes,
+            verifies: self.verifies,
+        };
         let thread = tokio::task::spawn_blocking(move || {
             let _share = share;
             match form {

@@ -84,11 +84,11 @@ impl Planner for DataFiles {
                 Err(reason) => choice.keep(file, reason),
             }
         }
-        for (partition, mut files) in partitions {
+        for mut files in partitions.into_values() {
             // Files that were written together tend to hold rows that are read together.
             files.sort_by_key(|(file, ..)| file.entry.sequence);
             let candidates: Vec<Candidate> = files.iter().map(|(_, candidate, _)| *candidate).collect();
-            let equality_files = index.equality(partition, files[0].0.entry.sequence).count();
+            let equality_files = index.equalities(files[0].0).files;
             let (cause, taken) = match self.rules.judge(&candidates, equality_files, job.now_ms) {
                 Verdict::Take(cause, taken) => (Some(cause), taken),
                 Verdict::WaitUntil(time_ms) => {
@@ -137,7 +137,10 @@ impl DataFiles {
                 own.iter().map(|(_, file, left)| file.size as f64 * *left as f64 / file.rows.max(1) as f64).sum();
             let rows = own.iter().fold(0, |sum: u64, (.., left)| sum.saturating_add(*left));
             let estimate = Estimate::cut_at(origin.target_bytes, bytes as u64, rows);
+            let with_deletes =
+                own.iter().filter(|(_, file, _)| file.has_deletes).map(|(file, ..)| Arc::clone(file)).collect();
             choice.groups.push(Group {
+                with_deletes,
                 partition,
                 types,
                 data,
@@ -152,21 +155,18 @@ impl DataFiles {
 }
 
 fn assess<'a>(file: &'a Arc<LiveFile>, index: &DeleteIndex<'a>) -> Result<Assessed<'a>, KeepReason> {
-    let (positions, rows) = (index.positions(file)?, rows_of(file));
-    let (mut deleted_rows, mut has_deletes, mut is_parquet) =
-        (positions.rows, !positions.files.is_empty(), file.is_parquet());
-    for delete in index.equality(&file.entry.partition, file.entry.sequence) {
-        (deleted_rows, has_deletes) = (deleted_rows.saturating_add(rows_of(delete)), true);
-        is_parquet &= delete.is_parquet();
+    let (positions, equalities, rows) = (index.positions(file)?, index.equalities(file), rows_of(file));
+    if !file.is_parquet() || equalities.has_other_format {
+        return Err(KeepReason::NotParquet);
     }
     let candidate = Candidate {
         size: file.entry.size,
         rows,
-        deleted_rows,
-        has_deletes,
+        deleted_rows: positions.rows.saturating_add(equalities.rows),
+        has_deletes: positions.files.len() + equalities.files > 0,
         origin: Origin::of(file.entry.place.name()),
     };
-    is_parquet.then_some((file, candidate, rows.saturating_sub(positions.rows))).ok_or(KeepReason::NotParquet)
+    Ok((file, candidate, rows.saturating_sub(positions.rows)))
 }
 
 fn filter_of(settings: &Settings, basis: &Basis) -> Result<Option<Filter>> {

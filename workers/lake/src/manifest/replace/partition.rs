@@ -99,6 +99,10 @@ impl PartitionType {
         self.values(partition).map(bound).collect()
     }
 
+    pub(super) fn is_uuid(&self, field: usize) -> bool {
+        self.forms[field].0 == Form::Uuid
+    }
+
     pub(super) fn ranks(&self, partition: &Partition) -> Vec<Rank> {
         self.values(partition).map(|(form, value)| form.rank(value)).collect()
     }

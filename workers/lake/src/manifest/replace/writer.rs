@@ -68,7 +68,12 @@ impl<'a> ManifestWriter<'a> {
     /// The row lacks the path, the snapshot id and the sequence number.
     pub(super) fn finish(self) -> io::Result<(Vec<u8>, Row)> {
         let contents = self.container.finish()?;
-        let summaries = Some(self.summaries.into_iter().map(|(summary, _)| summary).collect());
+        let summaries: Vec<Summary> = self.summaries.into_iter().map(|(summary, _)| summary).collect();
+        // Java orders UUIDs as signed numbers and others as bytes, so no range is right for all. And a summary without
+        // bounds would say that every value is null.
+        let is_disputed =
+            |(index, summary): (usize, &Summary)| self.types.is_uuid(index) && summary.lower != summary.upper;
+        let summaries = (!summaries.iter().enumerate().any(is_disputed)).then_some(summaries);
         let length = contents.len() as i64;
         Ok((contents, Row { length, summaries, ..self.row }))
     }
