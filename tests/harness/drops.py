@@ -188,7 +188,10 @@ def check_new_manifest(row: Json, snapshot: Json) -> None:
     header = fastavro.reader(BytesIO(contents)).metadata
     assert header.get("content", "data") == ("deletes" if row.get("content") else "data")
     assert int(header["partition-spec-id"]) == row["partition_spec_id"] and json.loads(header["schema"])["fields"]
-    assert len(row["partitions"] or []) == len(json.loads(header["partition-spec"]))
+    # Readers differ on the order of UUIDs, so a manifest with several has no summaries.
+    has_uuids = '"uuid"' in header["schema"] and len({str(entry.file["partition"]) for entry in entries}) > 1
+    if row["partitions"] is not None or not has_uuids:
+        assert len(row["partitions"] or []) == len(json.loads(header["partition-spec"]))
 
 
 def totals_of(entries: list[Entry]) -> Counter[str]:
