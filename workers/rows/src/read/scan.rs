@@ -16,7 +16,7 @@ const BYTES_AHEAD: u64 = 12 << 20;
 const BATCHES_AHEAD: usize = 3;
 
 /// Opens each file.
-pub(crate) fn scan<'a>(store: &Arc<dyn Store>, files: Vec<&'a File>) -> impl Iterator<Item = Result<ParquetFile>> {
+pub(crate) fn scan(store: &Arc<dyn Store>, files: Vec<&File>) -> impl Iterator<Item = Result<ParquetFile>> {
     let ranges = files.into_iter().map(|file| (file, first_range(file)));
     fetch_each(store, ranges).map(|(file, bytes)| ParquetFile::open(store, file, bytes?))
 }

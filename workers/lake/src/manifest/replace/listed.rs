@@ -82,7 +82,10 @@ impl Table {
         let contents = self.storage.read(place).await?;
         let rows = blocking(move || {
             let mut rows = Vec::new();
-            let read = |input: &mut Input<'_>, fields: &[Field]| Ok(rows.push(Row::read(input, fields)?));
+            let read = |input: &mut Input<'_>, fields: &[Field]| {
+                rows.push(Row::read(input, fields)?);
+                Ok(())
+            };
             decode::records(&contents, list::PATH, read).map(|()| rows)
         });
         let rows = rows.await.map_err(|problem| problem.of(place))?;
