@@ -1,15 +1,16 @@
 """Tables of many small files to compact, which can be put back as they were after each run."""
 
 import os
-import random
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pyiceberg.io.pyarrow import _dataframe_to_data_files, schema_to_pyarrow
+from pyiceberg.io.pyarrow import parquet_file_to_data_file, schema_to_pyarrow
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.typedef import Record
 
@@ -25,6 +26,7 @@ EVENTS = """
         (hash(range, 4) % 20)::INT AS quantity, hash(range, 5) % 3 = 0 AS is_paid,
         CASE WHEN range % 9 > 0 THEN 'order ' || hash(range, 6) % 100000 || ' of the shop' END AS note
     FROM range({}, {})"""
+CHECKSUM = "SELECT count(*), sum(hash(t)) FROM {} t"
 PATH_ID = 2147483546
 
 
@@ -32,6 +34,13 @@ def events(start: int, end: int) -> Any:
     with connect_duckdb() as connection:
         connection.execute("SET TimeZone = 'UTC'")
         return connection.sql(EVENTS.format(start, end)).to_arrow_table()
+
+
+def checksum_without(rows: Any, ids: Sequence[int]) -> tuple[int, int]:
+    """Not read from the table, since DuckDB takes many minutes over so many equality deletes."""
+    with connect_duckdb() as connection:
+        connection.register("kept", rows.filter(~pc.field("id").isin(pa.array(ids, pa.int64()))))
+        return connection.sql(CHECKSUM.format("kept")).fetchone()
 
 
 class SmallFiles:
@@ -45,8 +54,10 @@ class SmallFiles:
         self.data: list[DataFile] = []
         self._sealed: set[Path] = set()
 
-    def write(self, rows: Any) -> list[DataFile]:
-        return list(_dataframe_to_data_files(self.table.metadata, rows, self.table.io))
+    def write(self, rows: Any) -> DataFile:
+        schema = schema_to_pyarrow(self.table.schema())
+        path = self._put(pa.table(rows.columns, schema=schema))
+        return parquet_file_to_data_file(self.table.io, self.table.metadata, f"file://{path}")
 
     def append(self, files: Iterable[DataFile]) -> None:
         with self.table.transaction() as commit, commit.update_snapshot().fast_append() as snapshot:
@@ -60,11 +71,11 @@ class SmallFiles:
         os.link(file.file_path.removeprefix("file://"), path)
         return _described(path, DataFileContent.DATA, file.record_count)
 
-    def delete_a_tenth_by_position(self) -> None:
-        """With one delete file for each data file, as Spark writes them."""
-        rng, files = random.Random(1), []
-        for file in self.data:
-            positions = sorted(rng.sample(range(file.record_count), file.record_count // 10))
+    def delete_by_position(self, ids: Sequence[int]) -> None:
+        """With one delete file for each data file, as Spark writes them. Those must be equally long."""
+        each, files = self.data[0].record_count, []
+        for number, own in groupby(sorted(ids), lambda id_: id_ // each):
+            file, positions = self.data[number], [id_ % each for id_ in own]
             rows = pa.table([[file.file_path] * len(positions), positions], schema=POSITION_SCHEMA)
             bounds = {PATH_ID: file.file_path.encode()}
             files.append(
@@ -78,10 +89,18 @@ class SmallFiles:
         commit_deletes(
             self.table, *(self._deletes(part, DataFileContent.EQUALITY_DELETES, equality_ids=[1]) for part in parts)
         )
+        # PyIceberg declares the ids as longs, which Java cannot read. Avro encodes both types alike.
+        for manifest in self.folder.glob("metadata/*.avro"):
+            manifest.write_bytes(manifest.read_bytes().replace(b'136, "items": "long"', b'136, "items":  "int"'))
 
     def _deletes(self, rows: Any, content: DataFileContent, **more: Any) -> DataFile:
-        pq.write_table(rows, path := self.folder / f"data/{uuid.uuid4()}-deletes.parquet", compression="zstd")
-        return _described(path, content, rows.num_rows, **more)
+        return _described(self._put(rows), content, rows.num_rows, **more)
+
+    def _put(self, rows: Any) -> Path:
+        """With v1 pages, as Java writes them. Spark's vectorized reader fails on the others."""
+        (path := self.folder / f"data/{uuid.uuid4()}.parquet").parent.mkdir(exist_ok=True)
+        pq.write_table(rows, path, compression="zstd", data_page_version="1.0")
+        return path
 
     def seal(self) -> None:
         self.lake.to_filesystem(self.table)
@@ -96,11 +115,8 @@ class SmallFiles:
         (self.folder / "metadata/version-hint.text").write_text("1")
 
     def checksum(self) -> tuple[int, int]:
-        """DuckDB's count of the rows, and its sum of their hashes."""
         with connect_duckdb() as connection:
-            return connection.sql(
-                f"SELECT count(*), sum(hash(t)) FROM iceberg_scan('{head_file(self.folder)}') t"
-            ).fetchone()
+            return connection.sql(CHECKSUM.format(f"iceberg_scan('{head_file(self.folder)}')")).fetchone()
 
 
 def _described(path: Path, content: DataFileContent, rows: int, **more: Any) -> DataFile:

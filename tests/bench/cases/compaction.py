@@ -10,7 +10,7 @@ from pathlib import Path
 from bench.avro import ADDED, Files
 from bench.options import Bench
 from bench.report import Row, at_least, at_most, timed
-from bench.small_files import SmallFiles, events
+from bench.small_files import SmallFiles, checksum_without, events
 from bench.tables import DAYS, Writer, data_name, sql_catalog
 from bench.timing import Timing, median, time_process, time_run
 from bench.warm_spark import WarmSpark
@@ -36,15 +36,16 @@ def merge(bench: Bench, folder: Path, deletes: str, target: int, spark: WarmSpar
     files, each = bench.scaled(200, least=5), bench.scaled(15_000, least=20)
     rows = events(0, files * each)
     table = SmallFiles(folder, rows.schema)
-    table.append([file for start in range(0, len(rows), each) for file in table.write(rows.slice(start, each))])
+    table.append(table.write(rows.slice(start, each)) for start in range(0, len(rows), each))
+    deleted = random.Random(1).sample(range(len(rows)), len(rows) // 10 if deletes else 0)
     if deletes == "position":
-        table.delete_a_tenth_by_position()
+        table.delete_by_position(deleted)
     elif deletes:
-        table.delete_by_id(random.Random(1).sample(range(len(rows)), len(rows) // 10), files // 5)
+        table.delete_by_id(deleted, files // 5)
     table.seal()
     name = f"{len(rows):,} rows in {files} files" + (f", a tenth deleted by {deletes}" if deletes else "")
 
-    expected = table.checksum()
+    expected = checksum_without(rows, deleted)
     ours = time_ours(bench, folder, REWRITE_DATA, table.folder, table.put_back)
     assert table.checksum() == expected and ours.json()["summary"]["input-data-files(rewrite)"] == str(files)
     size = table.written_bytes()

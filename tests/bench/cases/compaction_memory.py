@@ -35,7 +35,7 @@ def rewrite(name: str, table: SmallFiles, rows_left: int) -> Row:
 def many_equality_deletes(bench: Bench, folder: Path) -> Row:
     files, each = bench.scaled(589, least=2), bench.scaled(20_000, least=10)
     table = SmallFiles(folder, events(0, 1).schema)
-    table.append([file for n in range(files) for file in table.write(events(n * each, (n + 1) * each))])
+    table.append(table.write(events(n * each, (n + 1) * each)) for n in range(files))
     keys = [id_ for id_ in range(files * each) if id_ % 5]
     table.delete_by_id(keys, bench.scaled(585))
     return rewrite(f"{files} data files and {len(keys):,} deleted keys", table, files * each - len(keys))
@@ -46,7 +46,7 @@ def long_strings(bench: Bench, folder: Path) -> Row:
     rows, length = 8_192, bench.scaled(300_000, least=10)
     texts = pa.DictionaryArray.from_arrays(pa.array([0] * rows, pa.int32()), ["x" * length])
     table = SmallFiles(folder, pa.schema([("text", pa.string())]))
-    [file] = table.write(pa.table({"text": [""] * rows}))
+    file = table.write(pa.table({"text": [""] * rows}))
     schema = pa.schema([pa.field("text", texts.type, metadata={"PARQUET:field_id": "1"})])
     pq.write_table(pa.table([texts], schema=schema), local(file.file_path), store_schema=False)
     table.append(table.linked(file) for _ in range(2))
@@ -57,7 +57,7 @@ def many_bytes(bench: Bench, folder: Path) -> Row:
     rng, count = random.Random(1), bench.scaled(40_000, least=10)
     rows = events(0, count).append_column("payload", pa.array([rng.randbytes(200) for _ in range(count)]))
     table = SmallFiles(folder, rows.schema)
-    [file] = table.write(rows)
+    file = table.write(rows)
     copies = bench.scaled(10**10 // file.file_size_in_bytes + 1, least=2) if bench.wants("large") else 2
     table.append(table.linked(file) for _ in range(copies))
     return rewrite(f"{copies * file.file_size_in_bytes / 1e9:.1f} GB in {copies:,} files", table, copies * count)

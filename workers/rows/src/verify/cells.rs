@@ -1,10 +1,12 @@
 //! Reduces each value of each row to one number, a cell, which is the same however a file stores the value.
 
+use std::iter::once;
+
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::scalars::{self, in_nanos};
+use super::scalars::{self, Visitor, in_nanos};
 use crate::read::columns::Node;
 use crate::read::file::{Batch, ParquetFile};
 use crate::table::partition::{PartitionValue, Transform};
@@ -89,9 +91,10 @@ impl<'a> Reader<'a> {
             self.stored(field, node, inner, array)
         };
         let (group, list, map) = (array.as_struct_opt(), array.as_list_opt::<i32>(), array.as_map_opt());
-        let mut cells = Vec::with_capacity(array.len());
+        let mut cells = Vec::new();
         if let (Kind::Primitive(kind), Some(meaning)) = (&field.kind, node.meaning) {
-            scalars::for_each(array, meaning, *kind, |value| cells.push(self.cell(&value)));
+            cells.reserve_exact(array.len());
+            scalars::visit(array, meaning, *kind, Cells { cells: &mut cells, is_key: self.is_key });
         } else if let (Kind::Struct(fields), Some(group)) = (&field.kind, group) {
             let arrays: Vec<_> = group.columns().iter().map(Some).collect();
             cells = self.of_struct(self.fields(fields, &node.children, names, &arrays, array.len())?);
@@ -128,18 +131,39 @@ impl<'a> Reader<'a> {
         if self.is_key { columns.swap_remove(0) } else { rows_of(&columns) }
     }
 
-    #[inline]
     fn cell(&self, value: &Value<'_>) -> Cell {
+        let mut cells = Vec::new();
+        let visitor = Cells { cells: &mut cells, is_key: self.is_key };
         match value {
-            Value::Int(number) => number.to_le_bytes(),
-            Value::Float(number) if self.is_key && number.is_nan() => [0xff; 16],
-            Value::Float(number) => u128::from(number.to_bits()).to_le_bytes(),
-            Value::Bytes(bytes) => xxh3_128(bytes).to_le_bytes(),
+            Value::Int(number) => visitor.ints(once(*number)),
+            Value::Float(number) => visitor.floats(once(*number)),
+            Value::Bytes(bytes) => visitor.bytes(once(&bytes[..])),
         }
+        cells[0]
     }
 
     fn unreadable(&self, field: &Field) -> Error {
         Error::inexact(self.file.path(), format!("column {:?} cannot be read as its type", field.name))
+    }
+}
+
+struct Cells<'a> {
+    cells: &'a mut Vec<Cell>,
+    is_key: bool,
+}
+
+impl Visitor for Cells<'_> {
+    fn ints(self, values: impl Iterator<Item = i128>) {
+        self.cells.extend(values.map(i128::to_le_bytes));
+    }
+
+    fn floats(self, values: impl Iterator<Item = f64>) {
+        let bits = |number: f64| if self.is_key && number.is_nan() { u128::MAX } else { number.to_bits().into() };
+        self.cells.extend(values.map(|number| bits(number).to_le_bytes()));
+    }
+
+    fn bytes<'a>(self, values: impl Iterator<Item = &'a [u8]>) {
+        self.cells.extend(values.map(|bytes| xxh3_128(bytes).to_le_bytes()));
     }
 }
 

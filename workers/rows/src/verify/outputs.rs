@@ -1,5 +1,6 @@
 //! Reads outputs back from storage, and checks what their manifest entries will say against their rows.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -7,7 +8,7 @@ use arrow_array::{Array, ArrayRef};
 use arrow_buffer::NullBuffer;
 
 use super::cells::{Digest, Reader, rows_of};
-use super::scalars::{self, in_nanos, nanos_in};
+use super::scalars::{self, Visitor, in_nanos, nanos_in};
 use crate::read::columns::Node;
 use crate::read::file::ParquetFile;
 use crate::read::scan::{pipe, scan};
@@ -144,24 +145,9 @@ impl<'a> Watch<'a> {
         }
         let null_count = nulls.as_ref().map_or(0, NullBuffer::null_count);
         self.is_misplaced |= null_count > 0 && !self.partition.iter().all(|part| part.admits(None));
-        let (nulls, mut rows, mut nans, mut is_outside) = (nulls.filter(|_| null_count > 0), 0.., 0, false);
-        scalars::for_each(array, meaning, *kind, |value| {
-            if rows.next().zip(nulls.as_ref()).is_some_and(|(row, nulls)| nulls.is_null(row)) {
-                return;
-            }
-            if value.is_nan() {
-                nans += 1;
-            } else {
-                is_outside |= self.lower.as_ref().is_some_and(|lower| value.compare(lower).is_lt())
-                    | self.upper.as_ref().is_some_and(|upper| value.compare(upper).is_gt());
-            }
-            if !self.partition.is_empty() {
-                let own = if let Value::Int(nanos) = value { Value::Int(nanos / nanos_in(*kind)) } else { value };
-                self.is_misplaced |= !self.partition.iter().all(|part| part.admits(Some(&own)));
-            }
-        });
-        self.is_out_of_bounds |= is_outside;
-        self.counts.iter_mut().zip([array.len(), null_count, nans]).for_each(|(sum, more)| *sum += more as i64);
+        self.counts[0] += array.len() as i64;
+        self.counts[1] += null_count as i64;
+        scalars::visit(array, meaning, *kind, Values { nulls: nulls.filter(|_| null_count > 0), watch: self });
     }
 
     fn fault(&self) -> Option<&'static str> {
@@ -169,5 +155,58 @@ impl<'a> Watch<'a> {
         let mut counts = [values, nulls, nans].into_iter().zip(self.counts);
         let is_miscounted = counts.any(|(claimed, found)| claimed.is_some_and(|claimed| claimed != found));
         self.is_out_of_bounds.then_some("bound").or(is_miscounted.then_some("count"))
+    }
+}
+
+/// One batch of a watched leaf.
+struct Values<'a, 'b> {
+    watch: &'a mut Watch<'b>,
+    nulls: Option<NullBuffer>,
+}
+
+impl Values<'_, '_> {
+    fn check<'v, T: Copy>(
+        self,
+        values: impl Iterator<Item = T>,
+        compare: impl Fn(&T, &T) -> Ordering,
+        value: impl Fn(T) -> Value<'v>,
+    ) {
+        let (Values { watch, nulls }, mut range, mut nans) = (self, None, 0);
+        let (nanos, has_partition) = (nanos_in(watch.leaf.kind), !watch.partition.is_empty());
+        for (_, own) in values.enumerate().filter(|(row, _)| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(*row))) {
+            match &mut range {
+                _ if value(own).is_nan() => nans += 1,
+                None => range = Some((own, own)),
+                Some((_, most)) if compare(&own, most).is_gt() => *most = own,
+                Some((least, _)) if compare(&own, least).is_lt() => *least = own,
+                Some(_) => {}
+            }
+            if has_partition {
+                let own = match value(own) {
+                    Value::Int(time) if nanos > 1 => Value::Int(time / nanos),
+                    other => other,
+                };
+                watch.is_misplaced |= !watch.partition.iter().all(|part| part.admits(Some(&own)));
+            }
+        }
+        watch.counts[2] += nans;
+        watch.is_out_of_bounds |= range.is_some_and(|(least, most)| {
+            watch.lower.as_ref().is_some_and(|lower| value(least).compare(lower).is_lt())
+                || watch.upper.as_ref().is_some_and(|upper| value(most).compare(upper).is_gt())
+        });
+    }
+}
+
+impl Visitor for Values<'_, '_> {
+    fn ints(self, values: impl Iterator<Item = i128>) {
+        self.check(values, i128::cmp, Value::Int);
+    }
+
+    fn floats(self, values: impl Iterator<Item = f64>) {
+        self.check(values, f64::total_cmp, Value::Float);
+    }
+
+    fn bytes<'a>(self, values: impl Iterator<Item = &'a [u8]>) {
+        self.check(values, Ord::cmp, |bytes| Value::Bytes(bytes.into()));
     }
 }
