@@ -37,8 +37,8 @@ fn main() -> ExitCode {
     if is_local && arguments.coordinator.is_some() {
         return failure::report(&Usage("--coordinator goes with neither --data-dir, serve nor demo".to_owned()).into());
     }
-    arguments.logs.init(if matches!(arguments.command, Command::Serve(_)) { "info" } else { "error" });
     arguments.memory.apply();
+    arguments.logs.init(if matches!(arguments.command, Command::Serve(_)) { "info" } else { "error" });
     process::run("icesweep", async {
         run(arguments).await.map_or_else(|error| failure::report(&error), |()| ExitCode::SUCCESS)
     })

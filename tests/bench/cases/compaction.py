@@ -85,16 +85,17 @@ def merge_manifests(bench: Bench, folder: Path, spark: WarmSpark | None) -> Iter
             file.unlink()
         (writer.folder / "metadata/version-hint.text").write_text("1")
 
-    def assert_merged() -> None:
+    def assert_merged(most: int) -> None:
         table = load_folder(writer.folder)
-        assert len(table.inspect.manifests()) == 1 and len(list(table.scan().plan_files())) == count * each
+        assert len(table.inspect.manifests()) <= most and len(list(table.scan().plan_files())) == count * each
 
     ours = time_ours(bench, folder, REWRITE_MANIFESTS, writer.folder, put_back)
-    assert_merged()
+    assert_merged(1)
     yield timed(f"{count:,} manifests of {each} files", ours)
     if spark:
         seconds = time_spark(bench, spark, folder / "warehouse", "rewrite_manifests('db.t')", put_back)
-        assert_merged()
+        # It divides the size of the inputs by the target, and they are mostly headers.
+        assert_merged(2)
         yield at_least(f"Against Spark's {seconds:.2f} s", seconds / ours.seconds, 10)
 
 

@@ -30,8 +30,8 @@ struct Arguments {
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    arguments.logs.init("info");
     arguments.memory.apply();
+    arguments.logs.init("info");
     process::run("icesweep-worker", async { process::exit_code(work(arguments).await) })
 }
 

@@ -16,12 +16,26 @@ pub struct MemoryOptions {
 }
 
 impl MemoryOptions {
-    /// For the whole process.
+    /// For the whole process. Call it before any thread starts.
     pub fn apply(&self) {
         let read =
             |path: &&str| std::fs::read_to_string(path).ok()?.trim().parse().ok().filter(|bytes| *bytes < NO_LIMIT);
-        limit_memory(self.memory_limit.or_else(|| CGROUP_LIMITS.iter().find_map(read)).unwrap_or(USUAL_MEMORY_LIMIT));
+        let bytes = self.memory_limit.or_else(|| CGROUP_LIMITS.iter().find_map(read)).unwrap_or(USUAL_MEMORY_LIMIT);
+        limit_memory(bytes);
+        #[cfg(target_env = "gnu")]
+        limit_arenas(bytes);
     }
+}
+
+/// glibc gives threads up to eight arenas a core, and each keeps what is freed in it. Together they would hold more
+/// than the rewrites do.
+#[cfg(target_env = "gnu")]
+#[expect(unsafe_code)]
+fn limit_arenas(limit_bytes: u64) {
+    const BYTES_PER_ARENA: u64 = 512 << 20;
+    let arenas = (limit_bytes / BYTES_PER_ARENA).clamp(1, 64) as libc::c_int;
+    // SAFETY: it takes two numbers, and sets an option under the allocator's own lock.
+    unsafe { libc::mallopt(libc::M_ARENA_MAX, arenas) };
 }
 
 fn parse(text: &str) -> Result<u64, String> {
