@@ -1,5 +1,6 @@
 //! One Parquet file that is being written. Its columns are encoded side by side.
 
+use std::cmp::Reverse;
 use std::io::{self, Write};
 use std::sync::Arc;
 
@@ -57,7 +58,9 @@ impl<'a> OpenFile<'a> {
             (own_tallies, tallies) = tallies.split_at_mut(own_writers.len());
             tasks.push((field, arrow_field, array, own_writers, own_tallies));
         }
-        tasks.into_par_iter().with_max_len(1).try_for_each(|(field, arrow_field, array, writers, tallies)| {
+        // The largest first, so that no core waits long for the last.
+        tasks.sort_by_cached_key(|(.., writers, _)| Reverse(estimated_bytes(writers)));
+        tasks.into_iter().par_bridge().try_for_each(|(field, arrow_field, array, writers, tallies)| {
             metrics::count(field, array, None, tallies);
             let leaves = compute_leaves(arrow_field, array)?;
             writers.par_iter_mut().zip(leaves).try_for_each(|(writer, leaf)| writer.write(&leaf))
@@ -68,7 +71,7 @@ impl<'a> OpenFile<'a> {
 
     /// Too high, since each column's last page and its dictionary are not compressed yet.
     pub(super) fn buffered_bytes(&self) -> u64 {
-        self.writers.iter().map(|writer| writer.get_estimated_total_bytes() as u64).sum()
+        estimated_bytes(&self.writers)
     }
 
     pub(super) fn memory_bytes(&self) -> u64 {
@@ -108,4 +111,8 @@ impl<'a> OpenFile<'a> {
         };
         self.file.inner_mut().0.finish().map(|()| written)
     }
+}
+
+fn estimated_bytes(writers: &[ArrowColumnWriter]) -> u64 {
+    writers.iter().map(|writer| writer.get_estimated_total_bytes() as u64).sum()
 }

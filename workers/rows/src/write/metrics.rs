@@ -139,8 +139,9 @@ impl Tally {
         at: impl Fn(&'a A, usize) -> &'a [u8],
     ) {
         // The first bytes mostly decide, which spares a call.
-        let is_before = |one: &&[u8], other: &&[u8]| match (one.first(), other.first()) {
-            (one_first, other_first) if one_first != other_first => one_first < other_first,
+        let is_before = |one: &&[u8], other: &&[u8]| match (one.first_chunk(), other.first_chunk()) {
+            (Some(one), Some(other)) if one != other => u64::from_be_bytes(*one) < u64::from_be_bytes(*other),
+            _ if one.first() != other.first() => one.first() < other.first(),
             _ => one < other,
         };
         self.widen(extremes(rows.map(|row| at(all, row)), is_before), |bytes| Value::Bytes(bytes.into()));
