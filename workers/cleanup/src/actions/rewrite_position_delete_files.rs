@@ -12,8 +12,8 @@ use super::rewrite::basis::{Basis, size_property};
 use super::rewrite::contents::Contents;
 use super::rewrite::delete_index::DeleteIndex;
 use super::rewrite::files::{Choice, Planner, RewriteFiles};
-use super::rewrite::group::{Estimate, Group, are_of_one_run, rows_of};
-use super::rewrite::origin::{Cause, Origin};
+use super::rewrite::group::{Estimate, Group, rows_of};
+use super::rewrite::origin::{Cause, Origin, are_of_one_run};
 use crate::journal::keep_reason::KeepReason;
 use crate::reachability::dangling::PathHash;
 use crate::{Job, Result};
@@ -132,7 +132,8 @@ impl PositionDeletes {
                     DeleteForm::Vectors => !assessed.file.is_vector() || shares_a_target(assessed),
                 }
         });
-        let is_one_run = files.len() == 1 || are_of_one_run(files.iter().map(|one| &**one.file), self.target_bytes);
+        let origins = files.iter().map(|one| Origin::of(one.file.entry.place.name()));
+        let is_one_run = files.len() == 1 || are_of_one_run(origins, self.target_bytes);
         let is_done =
             self.form == DeleteForm::PerPartition && is_one_run && !files.iter().any(|file| file.has_dead_rows);
         if is_done { Vec::new() } else { files }

@@ -7,7 +7,7 @@ use icesweep_lake::manifest::{Content, Partition};
 use icesweep_lake::metadata::SpecField;
 use icesweep_rows::{self as rows, DeleteForm, DeleteKind, PartitionValue, Schema};
 
-use super::origin::{Cause, Origin};
+use super::origin::{Cause, Origin, are_of_one_run, is_foreign};
 use crate::journal::{Entry, Kind};
 
 pub(crate) struct Group {
@@ -49,14 +49,13 @@ impl Group {
 
     /// Takes a data file out. False if rewriting the rest would gain nothing, and so would be done again by every run.
     pub(super) fn leave_out(&mut self, file: &Arc<LiveFile>) -> bool {
-        [&mut self.data, &mut self.with_deletes]
-            .into_iter()
-            .for_each(|files| files.retain(|own| !Arc::ptr_eq(own, file)));
-        let is_new =
-            |file: &Arc<LiveFile>| Origin::for_target(file.entry.place.name(), self.origin.target_bytes).is_none();
+        self.data.retain(|own| !Arc::ptr_eq(own, file));
+        self.with_deletes.retain(|own| !Arc::ptr_eq(own, file));
+        let Origin { cause, target_bytes, .. } = self.origin;
+        let origins = || self.data.iter().map(|file| Origin::of(file.entry.place.name()));
         !self.with_deletes.is_empty()
-            || (self.origin.cause == Cause::Full && self.data.iter().any(is_new))
-            || (self.data.len() > 1 && !are_of_one_run(self.data.iter().map(|file| &**file), self.origin.target_bytes))
+            || (cause == Cause::Full && origins().any(|origin| is_foreign(origin, target_bytes)))
+            || (self.data.len() > 1 && !are_of_one_run(origins(), target_bytes))
     }
 
     pub(super) fn input_bytes(&self) -> u64 {
@@ -87,12 +86,6 @@ impl Group {
             deletes: self.deletes.iter().map(delete).collect(),
         })
     }
-}
-
-/// True if one run wrote them all, for this target size. Merging only those again could go on for ever.
-pub(crate) fn are_of_one_run<'a>(files: impl Iterator<Item = &'a LiveFile>, target_bytes: u64) -> bool {
-    let mut origins = files.map(|file| Origin::for_target(file.entry.place.name(), target_bytes));
-    origins.next().flatten().is_some_and(|first| origins.all(|origin| origin == Some(first)))
 }
 
 fn file_of(file: &LiveFile) -> rows::File {

@@ -20,11 +20,7 @@ pub(crate) struct Origin {
 }
 
 impl Origin {
-    /// `None` for another writer's file, and for one that was written for another target size.
-    pub(crate) fn for_target(name: &str, target_bytes: u64) -> Option<Self> {
-        Origin::of(name).filter(|origin| origin.target_bytes == target_bytes)
-    }
-
+    /// `None` for another writer's file.
     pub(crate) fn of(name: &str) -> Option<Self> {
         let mut parts = name.strip_prefix("icesweep-")?.split('-');
         let cause = parts.next().and_then(|word| CAUSES.iter().find(|(_, known)| *known == word))?.0;
@@ -35,6 +31,16 @@ impl Origin {
         let (cause, unique) = (CAUSES[self.cause as usize].1, uuid::Uuid::new_v4().simple());
         format!("icesweep-{cause}-{}-{}-{unique}.{extension}", self.time_ms, self.target_bytes)
     }
+}
+
+/// True for another writer's file, and for one that was written for another target size.
+pub(crate) fn is_foreign(origin: Option<Origin>, target_bytes: u64) -> bool {
+    origin.is_none_or(|origin| origin.target_bytes != target_bytes)
+}
+
+/// True if one run wrote them all, for this target size. Merging only those again could go on for ever.
+pub(crate) fn are_of_one_run(mut origins: impl Iterator<Item = Option<Origin>>, target_bytes: u64) -> bool {
+    origins.next().is_some_and(|first| !is_foreign(first, target_bytes) && origins.all(|origin| origin == first))
 }
 
 #[cfg(test)]

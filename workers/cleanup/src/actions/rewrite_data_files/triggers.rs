@@ -1,6 +1,6 @@
 //! Which of a partition's files to rewrite, by Amoro's rules, and in which groups.
 
-use crate::actions::rewrite::origin::{Cause, Origin};
+use crate::actions::rewrite::origin::{self, Cause, Origin};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Candidate {
@@ -47,7 +47,7 @@ impl Rules {
             file.has_deletes
                 && (self.major_ratio == 0.0 || file.deleted_rows as f64 > self.major_ratio * file.rows as f64)
         };
-        let is_foreign = |file: &Candidate| file.origin.is_none_or(|origin| origin.target_bytes != self.target_bytes);
+        let is_foreign = |file: &Candidate| origin::is_foreign(file.origin, self.target_bytes);
         let those = |wanted: &dyn Fn(&Candidate) -> bool| files.iter().filter(|file| wanted(file)).collect::<Vec<_>>();
         let has_work =
             |files: &[&Candidate]| files.iter().any(|file| file.has_deletes) || self.are_worth_merging(files);
@@ -96,11 +96,10 @@ impl Rules {
 
     /// Files that one run has left apart stay apart, or a rewrite could trigger the next for ever.
     fn are_worth_merging(&self, files: &[&Candidate]) -> bool {
-        let run = |file: &Candidate| file.origin.filter(|origin| origin.target_bytes == self.target_bytes);
         let mut sizes: Vec<u64> = files.iter().map(|file| file.size).collect();
         sizes.sort_unstable();
         matches!(sizes[..], [least, next, ..] if least.saturating_add(next) <= self.target_bytes)
-            && !files.iter().all(|file| run(file).is_some() && run(file) == run(files[0]))
+            && !origin::are_of_one_run(files.iter().map(|file| file.origin), self.target_bytes)
     }
 
     /// How many files in a row go into each group.
