@@ -6,11 +6,13 @@
 //! `merge` and `verify` each have their own projection and their own deletes. They must stay apart, since a fault that
 //! both shared would go unseen.
 
+mod carry;
 mod deletes;
 mod error;
 mod filter;
 mod group;
 mod merge;
+mod position_deletes;
 mod read;
 mod rewriter;
 mod store;
@@ -20,10 +22,12 @@ mod tests;
 mod verify;
 mod write;
 
+pub use carry::Carrier;
 pub use error::{Error, Result};
 pub use filter::Filter;
 pub use group::{DataFile, DeleteFile, DeleteKind, File, Group, Limits};
-pub use rewriter::{DeleteForm, Rewriter};
+pub use position_deletes::DeleteForm;
+pub use rewriter::Rewriter;
 pub use store::{Fetch, Store, Upload};
 pub use table::partition::PartitionValue;
 pub use table::schema::Schema;

@@ -36,6 +36,12 @@ impl<'a> Deleted<'a> {
         Deleted { schema, group, positions, open_to_positions, keys: HashMap::default() }
     }
 
+    /// An estimate.
+    pub(crate) fn rows_left(&self) -> u64 {
+        let files = self.group.data.iter().zip(&self.positions);
+        files.map(|(data, gone)| data.file.rows.saturating_sub(gone.len())).fold(0, u64::saturating_add)
+    }
+
     /// Takes the deleted rows out of a batch of the group's data file `index`.
     pub(crate) fn filter(&self, index: usize, batch: &Batch, columns: Vec<ArrayRef>) -> Result<Vec<ArrayRef>> {
         let mut deleted = self.positions[index].iter();

@@ -6,12 +6,13 @@ use std::sync::{Arc, PoisonError};
 
 use arrow_array::ArrayRef;
 use bytes::Bytes;
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups};
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection};
 use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 use parquet::column::page::{PageIterator, PageReader};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{FooterTail, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
+use roaring::RoaringTreemap;
 
 use super::columns::{Columns, Node};
 use super::windows::{Source, Windows};
@@ -89,17 +90,36 @@ impl ParquetFile {
     }
 
     /// Decodes the top-level columns at the positions `wanted`, which must rise, or else all.
-    pub(crate) fn read(&self, wanted: Option<&[usize]>, mut each: impl FnMut(Batch) -> Result<()>) -> Result<()> {
+    pub(crate) fn read(&self, wanted: Option<&[usize]>, each: impl FnMut(Batch) -> Result<()>) -> Result<()> {
+        self.read_some(wanted, None, each)
+    }
+
+    /// Decodes only the rows at `positions`. A batch's `start` then counts only those.
+    pub(crate) fn read_at(&self, positions: &RoaringTreemap, each: impl FnMut(Batch) -> Result<()>) -> Result<()> {
+        self.read_some(None, Some(positions), each)
+    }
+
+    fn read_some(
+        &self,
+        wanted: Option<&[usize]>,
+        positions: Option<&RoaringTreemap>,
+        mut each: impl FnMut(Batch) -> Result<()>,
+    ) -> Result<()> {
         let all: Vec<usize> = (0..self.nodes().len()).collect();
         let (wanted, Columns { bare, hint, .. }) = (wanted.unwrap_or(&all), &self.columns);
         let mask = ProjectionMask::roots(bare, wanted.iter().copied());
         let levels = decoding(&self.source, || parquet_to_arrow_field_levels(bare, mask, Some(hint)))?;
-        let mut start = 0;
-        for group in self.metadata.row_groups().iter().filter(|group| group.num_rows() != 0) {
-            let end = start + group.num_rows() as u64;
+        let (mut start, mut span) = (0, 0..0);
+        for group in self.metadata.row_groups() {
+            span = span.end..span.end + group.num_rows() as u64;
+            let selection = positions.map(|positions| selection(positions, &span));
+            let end = start + selection.as_ref().map_or(span.end - span.start, |some| some.row_count() as u64);
+            if start == end {
+                continue;
+            }
             let mut batches = decoding(&self.source, || {
                 let pages = RowGroup { file: self, group };
-                ParquetRecordBatchReader::try_new_with_row_groups(&levels, &pages, batch_rows(group), None)
+                ParquetRecordBatchReader::try_new_with_row_groups(&levels, &pages, batch_rows(group), selection)
             })?;
             while let Some(batch) = decoding(&self.source, || Ok(batches.next().transpose()?))? {
                 let mut columns = vec![None; all.len()];
@@ -114,6 +134,14 @@ impl ParquetFile {
         }
         Ok(())
     }
+}
+
+/// Those of `positions` that are in the row group which holds the rows `span`.
+fn selection(positions: &RoaringTreemap, span: &Range<u64>) -> RowSelection {
+    let mut positions = positions.iter();
+    positions.advance_to(span.start);
+    let rows = positions.take_while(|position| *position < span.end).map(|position| (position - span.start) as usize);
+    RowSelection::from_consecutive_ranges(rows.map(|row| row..row + 1), (span.end - span.start) as usize)
 }
 
 /// The decoder may panic on a corrupt file.

@@ -46,13 +46,34 @@ impl<'a> Expected<'a> {
 
     /// It counts positions for itself, so batches must come in order.
     pub(crate) fn add_rows(&mut self, fields: &[Field], index: usize, file: &ParquetFile, batch: &Batch) -> Result<()> {
-        let mut columns = self.reader(file, false).columns(fields, batch)?;
         let (seen, _) = self.progress[index].get_or_insert_default();
-        let (start, data) = (std::mem::replace(seen, *seen + batch.rows as u64), &self.group.data[index]);
+        let start = std::mem::replace(seen, *seen + batch.rows as u64);
+        let rows = self.rows(fields, index, file, batch, start..)?;
+        let mut deleted = self.deleted[index].iter();
+        deleted.advance_to(start);
+        let mut deleted = deleted.peekable();
+        for (position, row) in (start..).zip(rows) {
+            if deleted.next_if_eq(&position).is_none() {
+                self.digest.add(row);
+            }
+        }
+        Ok(())
+    }
+
+    /// A cell for each row of a batch of the data file `index`. The rows are at `positions` in that file.
+    pub(super) fn rows(
+        &self,
+        fields: &[Field],
+        index: usize,
+        file: &ParquetFile,
+        batch: &Batch,
+        positions: impl Iterator<Item = u64> + Clone,
+    ) -> Result<Vec<Cell>> {
+        let (mut columns, data) = (self.reader(file, false).columns(fields, batch)?, &self.group.data[index]);
         for (field, cells) in
             fields.iter().zip(&mut columns).filter(|(field, _)| [ROW_ID, LAST_UPDATED].contains(&field.id))
         {
-            for (position, cell) in (start..).zip(cells).filter(|(_, cell)| **cell == NULL) {
+            for (position, cell) in positions.clone().zip(cells).filter(|(_, cell)| **cell == NULL) {
                 let inherited = match field.id {
                     ROW_ID => data.first_row_id.map(|first| i128::from(first) + i128::from(position)),
                     _ => Some(data.file.sequence.into()),
@@ -60,15 +81,7 @@ impl<'a> Expected<'a> {
                 *cell = inherited.map_or(NULL, i128::to_le_bytes);
             }
         }
-        let mut deleted = self.deleted[index].iter();
-        deleted.advance_to(start);
-        let mut deleted = deleted.peekable();
-        for (position, row) in (start..).zip(rows_of(&columns)) {
-            if deleted.next_if_eq(&position).is_none() {
-                self.digest.add(row);
-            }
-        }
-        Ok(())
+        Ok(rows_of(&columns))
     }
 
     /// Fails unless every row of every data file has been added.

@@ -6,4 +6,5 @@
 mod cells;
 pub(crate) mod expected;
 pub(crate) mod outputs;
+pub(crate) mod picked;
 mod scalars;

@@ -18,9 +18,21 @@ use crate::{ColumnMetrics, Error, File, PartitionValue, Result, Store, Written};
 
 #[derive(Default)]
 pub(crate) struct Found {
-    pub digest: Digest,
+    digest: Digest,
     /// A column with a value that belongs in another partition.
-    pub misplaced: Option<String>,
+    misplaced: Option<String>,
+}
+
+impl Found {
+    pub(crate) fn compare(self, expected: Digest) -> Result<()> {
+        if self.digest != expected {
+            let (found, expected) = (self.digest.rows, expected.rows);
+            return Err(Error::Mismatch(format!(
+                "the {found} rows that were written are not the {expected} that were read"
+            )));
+        }
+        self.misplaced.map_or(Ok(()), |column| Err(Error::Misplaced(column)))
+    }
 }
 
 pub(crate) fn read_back(

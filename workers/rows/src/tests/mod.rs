@@ -1,5 +1,7 @@
 //! Verification must catch a rewrite that is wrong in any way. Each test puts one bug into a sound one.
 
+mod carry;
+
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
