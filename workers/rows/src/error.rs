@@ -22,6 +22,8 @@ pub enum Error {
     /// What was written differs from what was read.
     #[error("{0}")]
     Mismatch(String),
+    #[error("a sort could not use the folder {} for the rows that do not fit in memory: {problem}", folder.display())]
+    Spill { folder: std::path::PathBuf, problem: String },
     #[error("could not encode a file: {0}")]
     Encoding(String),
 }
@@ -44,5 +46,11 @@ impl From<parquet::errors::ParquetError> for Error {
             Ok(cause) => cause.downcast().unwrap_or_else(|other| Error::Encoding(other.to_string())),
             Err(other) => Error::Encoding(other.to_string()),
         }
+    }
+}
+
+impl From<arrow_schema::ArrowError> for Error {
+    fn from(error: arrow_schema::ArrowError) -> Self {
+        Error::Encoding(error.to_string())
     }
 }

@@ -52,4 +52,6 @@ pub struct Limits {
     /// What the row group that is being written, or the keys of equality deletes, may take. They take it in turn.
     pub memory_bytes: u64,
     pub verifies: bool,
+    /// Whether a merge may copy row groups without decoding them.
+    pub copies: bool,
 }

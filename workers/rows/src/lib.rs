@@ -1,4 +1,4 @@
-//! The rows of Iceberg tables: it reads Parquet, applies deletes, writes Parquet, and verifies what it wrote.
+//! The rows of Iceberg tables: it reads Parquet, applies deletes, sorts, writes Parquet, and verifies what it wrote.
 //!
 //! This crate is part of the worker, and is not meant as a library. It knows no catalog and no action. Its calls block,
 //! and reach files through a [`Store`].
@@ -15,6 +15,8 @@ mod merge;
 mod position_deletes;
 mod read;
 mod rewriter;
+mod sizes;
+mod sort;
 mod store;
 mod table;
 #[cfg(test)]
@@ -29,6 +31,7 @@ pub use group::{DataFile, DeleteFile, DeleteKind, File, Group, Limits};
 pub use position_deletes::DeleteForm;
 pub use rewriter::Rewriter;
 pub use store::{Fetch, Store, Upload};
+pub use table::order::SortOrder;
 pub use table::partition::PartitionValue;
 pub use table::schema::Schema;
 pub use write::metrics::{ColumnMetrics, Written};

@@ -7,6 +7,7 @@ use roaring::RoaringTreemap;
 
 use crate::rewriter::{Bugs, Rewriter};
 use crate::table::schema::DELETED_PATH;
+use crate::verify::order::OrderCheck;
 use crate::verify::outputs::{as_mismatch, read_back};
 use crate::write::outputs::Outputs;
 use crate::write::puffin;
@@ -126,6 +127,6 @@ impl Rewriter {
             )));
         }
         let parquet: Vec<Written> = written.iter().filter(|file| file.vector.is_none()).cloned().collect();
-        read_back(store, &self.format.fields, &[], &parquet).map(drop)
+        read_back(store, &self.format.fields, &[], &parquet, &mut OrderCheck::default()).map(drop)
     }
 }

@@ -6,12 +6,15 @@ use arrow_array::ArrayRef;
 use roaring::RoaringTreemap;
 
 use crate::deletes::{self, BYTES_PER_KEY, Deletes};
+use crate::merge::copy::Copier;
 use crate::merge::deleted::Deleted;
 use crate::merge::project::Projection;
 use crate::read::scan::{pipe, scan};
 use crate::table::schema::lineage_fields;
 use crate::verify::expected::Expected;
+use crate::verify::order::OrderCheck;
 use crate::verify::outputs::read_back;
+use crate::write::copied::CopiedRowGroup;
 use crate::write::format::{Format, Properties};
 use crate::write::outputs::Outputs;
 use crate::{DeleteKind, Group, Limits, Result, Schema, Store, Written};
@@ -21,10 +24,16 @@ pub struct Rewriter {
     pub(crate) format: Format,
 }
 
+pub(crate) enum Rows {
+    Decoded(Vec<ArrayRef>),
+    Copied(CopiedRowGroup),
+}
+
 /// Where tests put bugs in, to see that verification catches them.
 pub(crate) trait Bugs: Sync {
     fn in_deletes(&self, _: &mut [RoaringTreemap]) {}
     fn in_rows(&self, _: &mut Vec<ArrayRef>) {}
+    fn in_sorted(&self, _: &mut Vec<ArrayRef>) {}
     fn in_outputs(&self, _: &mut [Written]) {}
 }
 
@@ -71,50 +80,69 @@ impl Rewriter {
         let (mut deleted, mut expected) = self.read_deletes(store, group, limits)?;
         bugs.in_deletes(&mut deleted.positions);
         let mut outputs = Outputs::new(&**store, &self.format, limits, deleted.rows_left());
-        self.read_rows(store, group, (&deleted, expected.as_mut()), bugs, |rows| outputs.write(rows))?;
+        let copier = limits.copies.then(|| Copier::new(&self.schema, &self.format, limits));
+        self.read_rows(store, group, (&deleted, expected.as_mut()), copier, bugs, |rows| match rows {
+            Rows::Decoded(columns) => outputs.write(columns),
+            Rows::Copied(row_group) => outputs.copy(row_group),
+        })?;
         let mut written = outputs.finish()?;
         bugs.in_outputs(&mut written);
-        expected.map_or(Ok(()), |expected| self.verify(store, group, &expected, &written))?;
+        expected.map_or(Ok(()), |expected| self.verify(store, group, &expected, &written, OrderCheck::default()))?;
         Ok(written)
     }
 
-    /// Gives `take` the rows that are not deleted, in their order, while another thread decodes the next.
+    /// Gives `take` the rows that are not deleted, in their order, while another thread reads the next.
     pub(crate) fn read_rows(
         &self,
         store: &Arc<dyn Store>,
         group: &Group,
         (deleted, mut expected): (&Deleted<'_>, Option<&mut Expected<'_>>),
+        mut copier: Option<Copier<'_>>,
         bugs: &dyn Bugs,
-        take: impl FnMut(Vec<ArrayRef>) -> Result<()>,
+        take: impl FnMut(Rows) -> Result<()>,
     ) -> Result<()> {
         let (fields, files) = (&self.format.fields, group.data.iter().map(|data| &data.file).collect());
         let read = |send: &dyn Fn(_) -> Result<()>| {
-            scan(store, files).enumerate().try_for_each(|(index, file)| {
-                let file = file?;
+            for (index, (file, data)) in scan(store, files).zip(&group.data).enumerate() {
+                let file = Arc::new(file?);
                 let projection = Projection::new(&file, &self.schema.mapping, Some(&group.partition))?;
                 expected.iter_mut().for_each(|expected| expected.begin_file(index, &file));
-                file.read(None, |batch| {
-                    let mut rows =
-                        deleted.filter(index, &batch, projection.rows(fields, &group.data[index], &batch)?)?;
-                    bugs.in_rows(&mut rows);
-                    send(rows)?;
-                    expected.iter_mut().try_for_each(|expected| expected.add_rows(fields, index, &file, &batch))?;
-                    store.advance(batch.rows)
-                })
-            })
+                for row_group in 0..file.row_groups().len() {
+                    let has_deletes = deleted.has_any(index, file.span(row_group));
+                    if let Some(copier) = &mut copier
+                        && let Some(copied) = copier.prepare((data, &projection), (&file, row_group), has_deletes)?
+                    {
+                        send(Rows::Copied(copied))?;
+                        expected
+                            .iter_mut()
+                            .try_for_each(|expected| expected.add_copy(fields, index, &file, row_group))?;
+                        store.advance(file.row_groups()[row_group].num_rows() as usize)?;
+                        continue;
+                    }
+                    file.read_row_group(row_group, None, |batch| {
+                        let mut rows = deleted.filter(index, &batch, projection.rows(fields, data, &batch)?)?;
+                        bugs.in_rows(&mut rows);
+                        send(Rows::Decoded(rows))?;
+                        expected.iter_mut().try_for_each(|expected| expected.add_rows(fields, index, &file, &batch))?;
+                        store.advance(batch.rows)
+                    })?;
+                }
+            }
+            Ok(())
         };
         pipe(read, take)
     }
 
-    fn verify(
+    pub(crate) fn verify(
         &self,
         store: &Arc<dyn Store>,
         group: &Group,
         expected: &Expected<'_>,
         written: &[Written],
+        mut order: OrderCheck<'_>,
     ) -> Result<()> {
         let expected = expected.digest()?;
-        read_back(store, &self.format.fields, &group.partition, written)?.compare(expected)
+        read_back(store, &self.format.fields, &group.partition, written, &mut order)?.compare(expected)
     }
 
     pub(crate) fn read_deletes<'a>(

@@ -2,14 +2,15 @@
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 
-use sqlparser::ast::{BinaryOperator, Expr, Ident, InTarget, UnaryOperator, Value as Literal};
+use sqlparser::ast::{BinaryOperator, Expr, InTarget, UnaryOperator, Value as Literal};
 use sqlparser::dialect::DatabricksDialect;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
 use super::predicate::{Predicate, Test};
 use crate::Schema;
-use crate::table::types::{Field, Kind, Primitive};
+use crate::table::names::name_of;
+use crate::table::types::Primitive;
 use crate::table::value::Value;
 
 type Outcome<T> = Result<T, String>;
@@ -19,10 +20,10 @@ pub(super) fn parse(text: &str, schema: &Schema) -> Outcome<Predicate> {
         let expression = parser.parse_expr()?;
         parser.expect_token(&Token::EOF).map(|_| expression)
     });
-    Binder(&schema.fields).bind(&expression.map_err(|problem| problem.to_string())?, false)
+    Binder(schema).bind(&expression.map_err(|problem| problem.to_string())?, false)
 }
 
-struct Binder<'a>(&'a [Field]);
+struct Binder<'a>(&'a Schema);
 
 impl Binder<'_> {
     fn bind(&self, expression: &Expr, is_negated: bool) -> Outcome<Predicate> {
@@ -65,7 +66,7 @@ impl Binder<'_> {
                 Ok(join(!is_negated, outside.into()))
             }
             Expr::IsNull(column) | Expr::IsNotNull(column) => {
-                let (id, kind) = self.column(column)?;
+                let (id, kind) = self.0.column_named(column)?;
                 let wants_null = matches!(expression, Expr::IsNull(_)) != is_negated;
                 Ok(Predicate::Column(id, kind, if wants_null { Test::IsNull } else { Test::IsNotNull }))
             }
@@ -83,7 +84,7 @@ impl Binder<'_> {
     }
 
     fn compare(&self, column: &Expr, orders: &[Ordering], literal: &Expr, is_negated: bool) -> Outcome<Predicate> {
-        let (id, kind) = self.column(column)?;
+        let (id, kind) = self.0.column_named(column)?;
         let value = text_of(literal).and_then(|text| Value::parse(kind, &text));
         let value = value.ok_or_else(|| format!("{literal} is no value of column {column}"))?;
         let passing = [Less, Equal, Greater].into_iter().filter(|order| orders.contains(order) != is_negated);
@@ -94,7 +95,7 @@ impl Binder<'_> {
 
     /// No UTF-8 has the byte 0xff, so the strings that start so lie between the prefix and the prefix with that byte.
     fn starts_with(&self, column: &Expr, pattern: &Expr, is_negated: bool) -> Outcome<Predicate> {
-        let ((id, kind), text) = (self.column(column)?, text_of(pattern).unwrap_or_default());
+        let ((id, kind), text) = (self.0.column_named(column)?, text_of(pattern).unwrap_or_default());
         let prefix =
             text.strip_suffix('%').filter(|prefix| kind == Primitive::String && !prefix.contains(['%', '_', '\\']));
         let prefix =
@@ -109,23 +110,6 @@ impl Binder<'_> {
             }
         })
     }
-
-    /// A name in another letter case counts only if no field has it as written.
-    fn column(&self, expression: &Expr) -> Outcome<(i32, Primitive)> {
-        let names =
-            name_of(expression).ok_or_else(|| format!("it cannot use {expression} in the place of a column"))?;
-        let (mut fields, mut found) = (self.0, None);
-        for Ident { value: name, .. } in names {
-            let exact = fields.iter().find(|field| field.name == *name);
-            found = exact.or_else(|| fields.iter().find(|field| field.name.to_lowercase() == name.to_lowercase()));
-            fields = found.filter(|field| matches!(field.kind, Kind::Struct(_))).map_or(&[], Field::children);
-        }
-        match found {
-            Some(Field { id, kind: Kind::Primitive(kind), .. }) => Ok((*id, *kind)),
-            Some(_) => Err(format!("column {expression} holds no single value")),
-            None => Err(format!("the table has no column {expression}")),
-        }
-    }
 }
 
 fn orders_of(operator: &BinaryOperator) -> Option<&'static [Ordering]> {
@@ -138,14 +122,6 @@ fn orders_of(operator: &BinaryOperator) -> Option<&'static [Ordering]> {
         BinaryOperator::GtEq => &[Greater, Equal],
         _ => return None,
     })
-}
-
-fn name_of(expression: &Expr) -> Option<&[Ident]> {
-    match expression {
-        Expr::Identifier(name) => Some(std::slice::from_ref(name)),
-        Expr::CompoundIdentifier(names) => Some(names),
-        _ => None,
-    }
 }
 
 fn text_of(expression: &Expr) -> Option<String> {

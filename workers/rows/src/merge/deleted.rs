@@ -1,5 +1,7 @@
 //! Which rows the rewrite leaves out.
 
+use std::ops::Range;
+
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{Array, ArrayRef, BooleanArray};
@@ -42,6 +44,12 @@ impl<'a> Deleted<'a> {
         files.map(|(data, gone)| data.file.rows.saturating_sub(gone.len())).fold(0, u64::saturating_add)
     }
 
+    pub(crate) fn has_any(&self, index: usize, span: Range<u64>) -> bool {
+        let mut deleted = self.positions[index].iter();
+        deleted.advance_to(span.start);
+        deleted.next().is_some_and(|position| position < span.end)
+    }
+
     /// Takes the deleted rows out of a batch of the group's data file `index`.
     pub(crate) fn filter(&self, index: usize, batch: &Batch, columns: Vec<ArrayRef>) -> Result<Vec<ArrayRef>> {
         let mut deleted = self.positions[index].iter();
@@ -56,7 +64,7 @@ impl<'a> Deleted<'a> {
         rows.for_each(|row| stays.set_bit(row, false));
         let filter = FilterBuilder::new(&BooleanArray::new(stays.finish(), None)).optimize().build();
         let kept = columns.iter().map(|column| filter.filter(column));
-        kept.collect::<Result<_, _>>().map_err(|problem| Error::Encoding(problem.to_string()))
+        Ok(kept.collect::<Result<_, _>>()?)
     }
 
     fn of_data(&self, file: &'a ParquetFile) -> Result<Projection<'a>> {

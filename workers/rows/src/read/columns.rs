@@ -105,7 +105,7 @@ fn node<'a>(field: &Field, leaves: &mut impl Iterator<Item = &'a ColumnDescPtr>)
     Node { name: field.name().clone(), role: None, id, meaning, children }
 }
 
-fn meaning_of(leaf: &ColumnDescriptor) -> Meaning {
+pub(crate) fn meaning_of(leaf: &ColumnDescriptor) -> Meaning {
     use ConvertedType::*;
     match (leaf.logical_type_ref(), leaf.converted_type()) {
         _ if leaf.physical_type() == Physical::INT96 => Meaning::Int96,

@@ -10,7 +10,9 @@ use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelec
 use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 use parquet::column::page::{PageIterator, PageReader};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{FooterTail, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
+use parquet::file::metadata::{
+    FooterTail, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, RowGroupMetaData,
+};
 use parquet::file::serialized_reader::SerializedPageReader;
 use roaring::RoaringTreemap;
 
@@ -28,10 +30,12 @@ const BATCH_BYTES: i64 = 4 << 20;
 const BATCH_ROWS: i64 = 8_192;
 
 pub(crate) struct ParquetFile {
-    source: Arc<Source>,
+    pub(super) source: Arc<Source>,
     /// Set for a small file.
     whole: Option<Bytes>,
-    metadata: ParquetMetaData,
+    pub(super) metadata: ParquetMetaData,
+    /// The position of each row group's first row, and then the count of rows.
+    starts: Vec<u64>,
     columns: Columns,
     pub size: u64,
 }
@@ -67,14 +71,20 @@ impl ParquetFile {
         };
         let source = Arc::new(Source { store: store.clone(), path: path.clone(), failure: Default::default() });
         let (metadata, columns) = decoding(&source, || {
-            let metadata = ParquetMetaDataReader::decode_metadata(&footer[..length - 8])?;
+            // A copied chunk needs them whole.
+            let options = ParquetMetaDataOptions::new().with_encoding_stats_as_mask(false);
+            let metadata = ParquetMetaDataReader::decode_metadata_with_options(&footer[..length - 8], Some(&options))?;
             Columns::of(metadata.file_metadata().schema_descr()).map(|columns| (metadata, columns))
         })?;
-        let in_groups = metadata.row_groups().iter().try_fold(0, |sum: i64, group| sum.checked_add(group.num_rows()));
-        if in_groups != Some(metadata.file_metadata().num_rows()) {
+        let ends = metadata.row_groups().iter().scan(0, |end: &mut u64, group| {
+            *end = end.saturating_add(group.num_rows() as u64);
+            Some(*end)
+        });
+        let starts: Vec<u64> = std::iter::once(0).chain(ends).collect();
+        if starts.last().and_then(|rows| i64::try_from(*rows).ok()) != Some(metadata.file_metadata().num_rows()) {
             return Err(Error::corrupt(path, "its row groups do not add up to its count of rows"));
         }
-        Ok(ParquetFile { source, whole: (file.size < WHOLE_BYTES).then_some(first), metadata, columns, size })
+        Ok(ParquetFile { source, whole: (file.size < WHOLE_BYTES).then_some(first), metadata, starts, columns, size })
     }
 
     pub(crate) fn path(&self) -> &str {
@@ -89,19 +99,39 @@ impl ParquetFile {
         self.metadata.file_metadata().num_rows() as u64
     }
 
+    pub(crate) fn row_groups(&self) -> &[RowGroupMetaData] {
+        self.metadata.row_groups()
+    }
+
+    /// The positions of a row group's rows.
+    pub(crate) fn span(&self, row_group: usize) -> Range<u64> {
+        let start = self.starts[row_group];
+        start..self.starts.get(row_group + 1).copied().unwrap_or(start)
+    }
+
     /// Decodes the top-level columns at the positions `wanted`, which must rise, or else all.
     pub(crate) fn read(&self, wanted: Option<&[usize]>, each: impl FnMut(Batch) -> Result<()>) -> Result<()> {
-        self.read_some(wanted, None, each)
+        self.read_some(wanted, 0..usize::MAX, None, each)
+    }
+
+    pub(crate) fn read_row_group(
+        &self,
+        index: usize,
+        wanted: Option<&[usize]>,
+        each: impl FnMut(Batch) -> Result<()>,
+    ) -> Result<()> {
+        self.read_some(wanted, index..index + 1, None, each)
     }
 
     /// Decodes only the rows at `positions`. A batch's `start` then counts only those.
     pub(crate) fn read_at(&self, positions: &RoaringTreemap, each: impl FnMut(Batch) -> Result<()>) -> Result<()> {
-        self.read_some(None, Some(positions), each)
+        self.read_some(None, 0..usize::MAX, Some(positions), each)
     }
 
     fn read_some(
         &self,
         wanted: Option<&[usize]>,
+        row_groups: Range<usize>,
         positions: Option<&RoaringTreemap>,
         mut each: impl FnMut(Batch) -> Result<()>,
     ) -> Result<()> {
@@ -109,9 +139,9 @@ impl ParquetFile {
         let (wanted, Columns { bare, hint, .. }) = (wanted.unwrap_or(&all), &self.columns);
         let mask = ProjectionMask::roots(bare, wanted.iter().copied());
         let levels = decoding(&self.source, || parquet_to_arrow_field_levels(bare, mask, Some(hint)))?;
-        let (mut start, mut span) = (0, 0..0);
-        for group in self.metadata.row_groups() {
-            span = span.end..span.end + group.num_rows() as u64;
+        let mut start = self.span(row_groups.start).start;
+        for (index, group) in self.row_groups().iter().enumerate().take(row_groups.end).skip(row_groups.start) {
+            let span = self.span(index);
             let selection = positions.map(|positions| selection(positions, &span));
             let end = start + selection.as_ref().map_or(span.end - span.start, |some| some.row_count() as u64);
             if start == end {
@@ -145,7 +175,7 @@ fn selection(positions: &RoaringTreemap, span: &Range<u64>) -> RowSelection {
 }
 
 /// The decoder may panic on a corrupt file.
-fn decoding<T>(source: &Source, work: impl FnOnce() -> Result<T, ParquetError>) -> Result<T> {
+pub(super) fn decoding<T>(source: &Source, work: impl FnOnce() -> Result<T, ParquetError>) -> Result<T> {
     let problem = match catch_unwind(AssertUnwindSafe(work)) {
         Ok(Ok(value)) => return Ok(value),
         Ok(Err(error)) => error.to_string(),

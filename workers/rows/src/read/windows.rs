@@ -18,8 +18,17 @@ pub(super) struct Source {
     pub failure: Mutex<Option<Error>>,
 }
 
+impl Source {
+    pub(super) fn wait_for(&self, fetch: Fetch) -> io::Result<Bytes> {
+        fetch().map_err(|error| {
+            *self.failure.lock().unwrap_or_else(PoisonError::into_inner) = Some(error);
+            io::Error::other("a read failed")
+        })
+    }
+}
+
 #[derive(Clone)]
-pub(super) struct Windows(Arc<Chunk>);
+pub(crate) struct Windows(Arc<Chunk>);
 
 struct Chunk {
     source: Arc<Source>,
@@ -60,10 +69,7 @@ impl Chunk {
     fn from(&self, position: u64) -> io::Result<Bytes> {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         while position >= state.end() {
-            let bytes = state.next.take().ok_or(io::ErrorKind::UnexpectedEof)?().map_err(|error| {
-                *self.source.failure.lock().unwrap_or_else(PoisonError::into_inner) = Some(error);
-                io::Error::other("a read failed")
-            })?;
+            let bytes = self.source.wait_for(state.next.take().ok_or(io::ErrorKind::UnexpectedEof)?)?;
             if bytes.is_empty() {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
@@ -75,7 +81,7 @@ impl Chunk {
     }
 }
 
-pub(super) struct Cursor {
+pub(crate) struct Cursor {
     chunk: Arc<Chunk>,
     position: u64,
     unread: Bytes,

@@ -50,7 +50,7 @@ impl PartitionValue {
 }
 
 impl Transform {
-    fn parse(text: &str) -> Option<Self> {
+    pub(super) fn parse(text: &str) -> Option<Self> {
         let width = |name| {
             let digits = text.strip_prefix(name)?.strip_prefix('[')?.strip_suffix(']')?;
             digits.trim().parse().ok().filter(|width| *width > 0)

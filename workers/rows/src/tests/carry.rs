@@ -4,7 +4,7 @@ use super::*;
 
 impl Table {
     /// Of rows of the second data file, which holds the ids from 10.
-    fn late_deletes(&self, positions: &[i64]) -> DeleteFile {
+    pub(super) fn late_deletes(&self, positions: &[i64]) -> DeleteFile {
         let format = Format::of_position_deletes(&Default::default()).unwrap();
         let mut outputs = Outputs::new(&*self.store, &format, LIMITS, 0);
         let paths = BinaryViewArray::from_iter_values(positions.iter().map(|_| "f1"));

@@ -1,24 +1,29 @@
 //! Verification must catch a rewrite that is wrong in any way. Each test puts one bug into a sound one.
 
 mod carry;
+mod copy;
+mod sort;
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
 use arrow_array::{Array, ArrayRef, BinaryViewArray, Int64Array, UInt32Array};
 use bytes::Bytes;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use roaring::RoaringTreemap;
 
 use crate::rewriter::Bugs;
 use crate::table::schema::position_fields;
-use crate::write::format::Format;
+use crate::write::format::{Format, Properties};
 use crate::write::outputs::Outputs;
 use crate::*;
 
 const SCHEMA: &str = r#"{"type": "struct", "fields": [
     {"id": 1, "name": "id", "type": "long"}, {"id": 2, "name": "twice", "type": "long"}]}"#;
-const LIMITS: Limits = Limits { target_bytes: 1 << 20, memory_bytes: 1 << 20, verifies: true };
+const LIMITS: Limits = Limits { target_bytes: 1 << 20, memory_bytes: 1 << 20, verifies: true, copies: true };
 
 #[derive(Clone, Default)]
 struct Memory(Arc<Mutex<HashMap<String, Vec<u8>>>>);
@@ -90,6 +95,31 @@ impl Table {
         Table { store, schema, group: Group { partition: Vec::new(), data: data.into(), deletes } }
     }
 
+    /// One data file for each batch.
+    fn of(schema: &str, properties: &Properties, batches: Vec<Vec<ArrayRef>>) -> Self {
+        let (store, schema): (Arc<dyn Store>, _) =
+            (Arc::new(Memory::default()), Arc::new(Schema::parse([schema], None).unwrap()));
+        let format = Format::of_data(schema.fields.clone(), properties, &[]).unwrap();
+        let write = |columns| {
+            let mut outputs = Outputs::new(&*store, &format, Limits { target_bytes: 1 << 30, memory_bytes: 1 << 30, ..LIMITS }, 0);
+            outputs.write(columns).unwrap();
+            let Written { path, size, rows, .. } = outputs.finish().unwrap().remove(0);
+            DataFile { file: File { path, size, rows, sequence: 1 }, first_row_id: Some(100) }
+        };
+        let group = Group { data: batches.into_iter().map(write).collect(), ..Group::default() };
+        Table { store, schema, group }
+    }
+
+    /// The values of a column of longs, in each of some outputs.
+    fn read(&self, outputs: &[Written], column: usize) -> Vec<Vec<i64>> {
+        let read = |Written { path, size, .. }: &Written| {
+            let bytes = self.store.fetch(path, 0..*size)().unwrap();
+            let batches = ParquetRecordBatchReader::try_new(bytes, 1_000).unwrap().map(Result::unwrap);
+            batches.flat_map(|batch| batch.column(column).as_primitive::<Int64Type>().values().to_vec()).collect()
+        };
+        outputs.iter().map(read).collect()
+    }
+
     fn merge(&self, limits: Limits, bugs: &dyn Bugs) -> Result<Vec<Written>> {
         let rewriter = Rewriter::of_data(self.schema.clone(), &Default::default(), &[], false).unwrap();
         rewriter.merge_with(&self.store, &self.group, limits, bugs)
@@ -100,6 +130,7 @@ impl Table {
 enum Bug {
     Deletes(fn(&mut [RoaringTreemap])),
     Rows(fn(&mut Vec<ArrayRef>)),
+    Sorted(fn(&mut Vec<ArrayRef>)),
     Outputs(fn(&mut Written)),
 }
 
@@ -112,6 +143,12 @@ impl Bugs for Bug {
 
     fn in_rows(&self, columns: &mut Vec<ArrayRef>) {
         if let Bug::Rows(bug) = self {
+            bug(columns);
+        }
+    }
+
+    fn in_sorted(&self, columns: &mut Vec<ArrayRef>) {
+        if let Bug::Sorted(bug) = self {
             bug(columns);
         }
     }

@@ -28,8 +28,13 @@ pub(crate) struct Digest {
 
 impl Digest {
     pub(super) fn add(&mut self, row: Cell) {
-        self.rows += 1;
-        self.sum = self.sum.wrapping_add(u128::from_le_bytes(row));
+        self.add_many(1, row);
+    }
+
+    /// One cell stands for them all.
+    pub(super) fn add_many(&mut self, rows: u64, cell: Cell) {
+        self.rows += rows;
+        self.sum = self.sum.wrapping_add(u128::from_le_bytes(cell));
     }
 }
 

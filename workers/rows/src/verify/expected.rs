@@ -5,6 +5,7 @@ use roaring::RoaringTreemap;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::cells::{Cell, Digest, NULL, Reader, rows_of};
+use super::copies::fingerprint;
 use crate::deletes::Deletes;
 use crate::read::file::{Batch, ParquetFile};
 use crate::table::schema::{LAST_UPDATED, ROW_ID, position_fields, position_mapping};
@@ -57,6 +58,26 @@ impl<'a> Expected<'a> {
                 self.digest.add(row);
             }
         }
+        Ok(())
+    }
+
+    /// The next row group, which is to be copied whole.
+    pub(crate) fn add_copy(
+        &mut self,
+        fields: &[Field],
+        index: usize,
+        file: &ParquetFile,
+        row_group: usize,
+    ) -> Result<()> {
+        let ((seen, _), span) = (self.progress[index].get_or_insert_default(), file.span(row_group));
+        let start = std::mem::replace(seen, span.end);
+        let deleted_before = |end: u64| end.checked_sub(1).map_or(0, |last| self.deleted[index].rank(last));
+        if start != span.start || deleted_before(span.end) != deleted_before(span.start) {
+            return Err(Error::Mismatch(format!("a row group of {} was copied with deleted rows", file.path())));
+        }
+        let cell =
+            fingerprint(file, row_group, fields, |fields, batch| self.rows(fields, index, file, batch, batch.start..))?;
+        self.digest.add_many(span.end - span.start, cell);
         Ok(())
     }
 

@@ -4,7 +4,9 @@
 //! is there twice, which XOR would not.
 
 mod cells;
+mod copies;
 pub(crate) mod expected;
+pub(crate) mod order;
 pub(crate) mod outputs;
 pub(crate) mod picked;
 mod scalars;

@@ -3,14 +3,17 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 use arrow_buffer::NullBuffer;
+use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 
 use super::cells::{Digest, Reader, rows_of};
-use super::scalars::{self, Visitor, in_nanos, nanos_in};
+use super::copies::fingerprint;
+use super::order::OrderCheck;
+use super::scalars::{self, Visitor, in_nanos, leaf_at, nanos_in};
+use crate::read::chunks::extremes;
 use crate::read::columns::Node;
-use crate::read::file::ParquetFile;
+use crate::read::file::{Batch, ParquetFile};
 use crate::read::scan::{pipe, scan};
 use crate::table::types::{Field, Kind, Primitive};
 use crate::table::value::Value;
@@ -40,12 +43,13 @@ pub(crate) fn read_back(
     fields: &[Field],
     partition: &[PartitionValue],
     outputs: &[Written],
+    order: &mut OrderCheck<'_>,
 ) -> Result<Found> {
     let file = |output: &Written| File { path: output.path.clone(), size: output.size, ..File::default() };
     let files: Vec<File> = outputs.iter().map(file).collect();
     let mut found = Found::default();
     for (output, file) in outputs.iter().zip(scan(store, files.iter().collect())) {
-        file.and_then(|file| check(&file, output, fields, partition, &mut found)).map_err(as_mismatch)?;
+        file.and_then(|file| check(&file, output, fields, partition, order, &mut found)).map_err(as_mismatch)?;
     }
     Ok(found)
 }
@@ -63,6 +67,7 @@ fn check(
     output: &Written,
     fields: &[Field],
     partition: &[PartitionValue],
+    order: &mut OrderCheck<'_>,
     found: &mut Found,
 ) -> Result<()> {
     let wrong = |what: &str| Err(Error::Mismatch(format!("the new file {} has {what}", output.path)));
@@ -74,15 +79,33 @@ fn check(
         return wrong("other columns than the table");
     }
     let mut watches: Vec<Watch<'_>> = leaves.into_iter().map(|leaf| Watch::new(leaf, output, partition)).collect();
-    let decode = |send: &dyn Fn(_) -> Result<()>| file.read(None, send);
+    let mut encoded = (0..file.row_groups().len()).filter(|index| !output.copied.contains(index));
+    let decode = |send: &dyn Fn(_) -> Result<()>| encoded.try_for_each(|index| file.read_row_group(index, None, send));
     pipe(decode, |batch| {
-        let (columns, ()) = rayon::join(
+        let (columns, is_in_order) = rayon::join(
             || Reader::plain(file).columns(fields, &batch).map(|columns| rows_of(&columns)),
-            || watches.iter_mut().for_each(|watch| watch.see(&batch.columns)),
+            || {
+                watches.iter_mut().for_each(|watch| watch.see(&batch.columns));
+                order.accepts(file, &batch)
+            },
         );
         columns?.into_iter().for_each(|row| found.digest.add(row));
-        Ok(())
+        if is_in_order { Ok(()) } else { wrong("a row that is out of order") }
     })?;
+    for index in output.copied.iter().copied() {
+        let Some(group) = file.row_groups().get(index) else { return wrong("too few row groups") };
+        let cells =
+            |fields: &[Field], batch: &Batch| Reader::plain(file).columns(fields, batch).map(|all| rows_of(&all));
+        found.digest.add_many(group.num_rows() as u64, fingerprint(file, index, fields, cells)?);
+        let mut unproven: Vec<_> =
+            watches.iter_mut().filter_map(|watch| (!watch.see_footer(group)).then_some(watch)).collect();
+        let mut wanted: Vec<usize> = unproven.iter().map(|watch| watch.leaf.path[0]).collect();
+        wanted.dedup();
+        file.read_row_group(index, Some(&wanted), |batch| {
+            unproven.iter_mut().for_each(|watch| watch.see(&batch.columns));
+            Ok(())
+        })?;
+    }
     for watch in watches {
         let name = &watch.leaf.field.name;
         if let Some(what) = watch.fault() {
@@ -149,17 +172,32 @@ impl<'a> Watch<'a> {
 
     fn see(&mut self, columns: &[Option<ArrayRef>]) {
         let Leaf { kind, node, path, .. } = &self.leaf;
-        let (Some(mut array), Some(meaning)) = (columns[path[0]].as_ref(), node.meaning) else { return };
-        let mut nulls = array.nulls().cloned();
-        for index in &path[1..] {
-            array = array.as_struct().column(*index);
-            nulls = NullBuffer::union(nulls.as_ref(), array.nulls());
-        }
+        let (Some((array, nulls)), Some(meaning)) = (leaf_at(columns, path), node.meaning) else { return };
         let null_count = nulls.as_ref().map_or(0, NullBuffer::null_count);
         self.is_misplaced |= null_count > 0 && !self.partition.iter().all(|part| part.admits(None));
         self.counts[0] += array.len() as i64;
         self.counts[1] += null_count as i64;
         scalars::visit(array, meaning, *kind, Values { nulls: nulls.filter(|_| null_count > 0), watch: self });
+    }
+
+    /// False unless the footer shows that the row group is within the bounds. Its values must then be seen.
+    fn see_footer(&mut self, group: &RowGroupMetaData) -> bool {
+        let is_own = |chunk: &&ColumnChunkMetaData| {
+            let info = chunk.column_descr().self_type().get_basic_info();
+            info.has_id() && info.id() == self.leaf.field.id
+        };
+        let known = group.columns().iter().find(is_own).and_then(extremes).zip(self.leaf.node.meaning);
+        let Some(((nulls, range), meaning)) = known.filter(|_| self.partition.is_empty()) else {
+            return self.claimed.is_none() && self.partition.is_empty();
+        };
+        let was_out_of_bounds = std::mem::take(&mut self.is_out_of_bounds);
+        scalars::visit(&range, meaning, self.leaf.kind, Values { nulls: None, watch: self });
+        let is_proven = !std::mem::replace(&mut self.is_out_of_bounds, was_out_of_bounds);
+        if is_proven {
+            self.counts[0] += group.num_rows();
+            self.counts[1] += nulls;
+        }
+        is_proven
     }
 
     fn fault(&self) -> Option<&'static str> {

@@ -3,6 +3,7 @@
 use arrow_array::ArrayRef;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float32Type, Float64Type, Int32Type, Int64Type};
+use arrow_buffer::NullBuffer;
 use arrow_schema::DataType;
 
 use crate::read::columns::Meaning;
@@ -19,6 +20,20 @@ pub(super) trait Visitor {
     fn floats(self, values: impl Iterator<Item = f64>);
 
     fn bytes<'a>(self, values: impl Iterator<Item = &'a [u8]>);
+}
+
+/// The leaf that has these positions at each depth of structs, and where it or one of them is null.
+pub(super) fn leaf_at<'a>(
+    columns: &'a [Option<ArrayRef>],
+    path: &[usize],
+) -> Option<(&'a ArrayRef, Option<NullBuffer>)> {
+    let mut array = columns[path[0]].as_ref()?;
+    let mut nulls = array.nulls().cloned();
+    for index in &path[1..] {
+        array = array.as_struct().column(*index);
+        nulls = NullBuffer::union(nulls.as_ref(), array.nulls());
+    }
+    Some((array, nulls))
 }
 
 pub(super) fn visit(array: &ArrayRef, meaning: Meaning, kind: Primitive, visitor: impl Visitor) {

@@ -6,34 +6,9 @@ use arrow_array::{Array, ArrayRef};
 use arrow_schema::DataType;
 use foldhash::HashSet;
 
+use crate::sizes::{leaves, width};
+
 pub(super) const SAMPLE_ROWS: usize = 20_000;
-
-/// The leaves of a column, without the elements that a slice leaves out.
-pub(super) fn leaves(array: &ArrayRef) -> Vec<ArrayRef> {
-    let span = |offsets: &[i32]| (offsets[0] as usize, (offsets[offsets.len() - 1] - offsets[0]) as usize);
-    let (children, (start, length)) = match array.data_type() {
-        DataType::Struct(_) => (array.as_struct().columns(), (0, array.len())),
-        DataType::List(_) => {
-            let list = array.as_list::<i32>();
-            (std::slice::from_ref(list.values()), span(list.offsets()))
-        }
-        DataType::Map(..) => (array.as_map().entries().columns(), span(array.as_map().offsets())),
-        _ => return vec![array.clone()],
-    };
-    children.iter().flat_map(|child| leaves(&child.slice(start, length))).collect()
-}
-
-/// About what a leaf's values take without any encoding.
-pub(super) fn plain_bytes(leaf: &ArrayRef) -> u64 {
-    match leaf.data_type() {
-        DataType::BinaryView => leaf.as_binary_view().lengths().map(|length| u64::from(length) + 4).sum(),
-        other => (width(other).unwrap_or(1) * leaf.len()) as u64,
-    }
-}
-
-fn width(kind: &DataType) -> Option<usize> {
-    if let DataType::FixedSizeBinary(length) = kind { Some(*length as usize) } else { kind.primitive_width() }
-}
 
 /// A flag for each leaf of the batches.
 pub(super) fn choose(batches: &[Vec<ArrayRef>]) -> Vec<bool> {

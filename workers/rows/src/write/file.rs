@@ -5,12 +5,13 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
-use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::arrow::arrow_writer::{ArrowColumnWriter, compute_leaves};
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
-use parquet::file::writer::SerializedFileWriter;
+use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use rayon::prelude::*;
 
+use super::copied::CopiedRowGroup;
 use super::format::Format;
 use super::metrics::{self, Tally, Written};
 use crate::{Result, Store, Upload};
@@ -19,7 +20,9 @@ pub(super) struct OpenFile<'a> {
     format: &'a Format,
     path: String,
     file: SerializedFileWriter<Sink>,
-    factory: ArrowRowGroupWriterFactory,
+    /// The library cannot write them for only some row groups.
+    has_page_indexes: bool,
+    copied: Vec<usize>,
     /// Of the row group in memory, one for each leaf.
     writers: Vec<ArrowColumnWriter>,
     tallies: Vec<Tally>,
@@ -39,17 +42,17 @@ impl Write for Sink {
 }
 
 impl<'a> OpenFile<'a> {
-    pub(super) fn create(store: &dyn Store, format: &'a Format, properties: Arc<WriterProperties>) -> Result<Self> {
+    pub(super) fn create(store: &dyn Store, format: &'a Format, has_page_indexes: bool) -> Result<Self> {
         let (path, upload) = store.create()?;
-        let file = SerializedFileWriter::new(Sink(upload), format.parquet.clone(), properties)?;
-        let factory = ArrowRowGroupWriterFactory::new(&file, format.arrow.clone());
-        let tallies = format.leaves.iter().map(|_| Tally::default()).collect();
-        Ok(OpenFile { format, path, file, factory, writers: Vec::new(), tallies, buffered_rows: 0 })
+        let file =
+            SerializedFileWriter::new(Sink(upload), format.parquet.clone(), format.writer_properties(&[]).into())?;
+        let (tallies, copied) = (format.leaves.iter().map(|_| Tally::default()).collect(), Vec::new());
+        Ok(OpenFile { format, path, file, has_page_indexes, copied, writers: Vec::new(), tallies, buffered_rows: 0 })
     }
 
-    pub(super) fn write(&mut self, columns: &[ArrayRef]) -> Result<()> {
+    pub(super) fn write(&mut self, columns: &[ArrayRef], properties: &Arc<WriterProperties>) -> Result<()> {
         if self.writers.is_empty() {
-            self.writers = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
+            self.writers = self.format.column_writers(properties.clone())?;
         }
         let (mut writers, mut tallies, mut tasks) = (&mut self.writers[..], &mut self.tallies[..], Vec::new());
         for ((field, arrow_field), array) in self.format.fields.iter().zip(self.format.arrow.fields()).zip(columns) {
@@ -86,10 +89,21 @@ impl<'a> OpenFile<'a> {
         if std::mem::take(&mut self.buffered_rows) == 0 {
             return Ok(());
         }
-        let chunks = std::mem::take(&mut self.writers).into_par_iter().map(ArrowColumnWriter::close);
-        let chunks: Vec<_> = chunks.collect::<Result<_, ParquetError>>()?;
         let mut group = self.file.next_row_group()?;
-        chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
+        append(std::mem::take(&mut self.writers), &mut group, self.has_page_indexes)?;
+        group.close()?;
+        Ok(())
+    }
+
+    pub(super) fn copy(&mut self, copied: CopiedRowGroup) -> Result<()> {
+        self.end_row_group()?;
+        self.copied.push(self.file.flushed_row_groups().len());
+        self.tallies.iter_mut().zip(copied.tallies).for_each(|(tally, more)| tally.absorb(more));
+        let mut group = self.file.next_row_group()?;
+        copied.file.with_chunks(copied.index, |source| {
+            Ok(copied.chunks.into_iter().try_for_each(|chunk| group.append_column(source, chunk))?)
+        })?;
+        append(copied.writers, &mut group, self.has_page_indexes)?;
         group.close()?;
         Ok(())
     }
@@ -107,10 +121,25 @@ impl<'a> OpenFile<'a> {
             split_offsets: groups.iter().map(|group| group.column(0).byte_range().0 as i64).collect(),
             columns: columns.collect(),
             path: self.path,
+            copied: self.copied,
             ..Written::default()
         };
         self.file.inner_mut().0.finish().map(|()| written)
     }
+}
+
+fn append(
+    writers: Vec<ArrowColumnWriter>,
+    group: &mut SerializedRowGroupWriter<'_, Sink>,
+    has_page_indexes: bool,
+) -> Result<(), ParquetError> {
+    let chunks: Vec<_> = writers.into_par_iter().map(ArrowColumnWriter::close).collect::<Result<_, _>>()?;
+    chunks.into_iter().try_for_each(|mut chunk| {
+        if !has_page_indexes {
+            (chunk.close_mut().column_index, chunk.close_mut().offset_index) = (None, None);
+        }
+        chunk.append_to_row_group(group)
+    })
 }
 
 fn estimated_bytes(writers: &[ArrowColumnWriter]) -> u64 {

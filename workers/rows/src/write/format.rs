@@ -6,8 +6,10 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use arrow_schema::{Schema as ArrowSchema, SchemaRef};
+use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory};
 use parquet::basic::{BrotliLevel, Compression, Encoding, GzipLevel, LogicalType, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder, WriterVersion};
+use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{ColumnPath, SchemaDescriptor, TypePtr};
 
 use super::layout::{arrow_fields, parquet_schema};
@@ -22,7 +24,7 @@ pub(crate) struct Format {
     pub fields: Vec<Field>,
     pub row_group_bytes: u64,
     pub(super) arrow: SchemaRef,
-    pub(super) parquet: TypePtr,
+    pub parquet: TypePtr,
     pub(super) leaves: Vec<Leaf>,
     properties: WriterPropertiesBuilder,
 }
@@ -77,8 +79,14 @@ impl Format {
         Ok(Format { fields, row_group_bytes, arrow, parquet, leaves, properties })
     }
 
+    /// Encoders for one row group. They can be for any file of this format.
+    pub(super) fn column_writers(&self, properties: Arc<WriterProperties>) -> Result<Vec<ArrowColumnWriter>> {
+        let nowhere = SerializedFileWriter::new(std::io::sink(), self.parquet.clone(), properties)?;
+        Ok(ArrowRowGroupWriterFactory::new(&nowhere, self.arrow.clone()).create_column_writers(0)?)
+    }
+
     /// `suits_dictionary` has a flag for each leaf.
-    pub(super) fn writer_properties(&self, suits_dictionary: &[bool]) -> WriterProperties {
+    pub(crate) fn writer_properties(&self, suits_dictionary: &[bool]) -> WriterProperties {
         let plain = self.leaves.iter().zip(suits_dictionary).filter(|(_, suits)| !**suits);
         let turn_off = |properties: WriterPropertiesBuilder, (leaf, _): (&Leaf, _)| {
             properties.set_column_dictionary_enabled(leaf.path.clone(), false)

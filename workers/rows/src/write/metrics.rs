@@ -21,6 +21,8 @@ pub struct Written {
     /// Where each row group starts.
     pub split_offsets: Vec<i64>,
     pub columns: Vec<ColumnMetrics>,
+    /// The row groups that were copied without being decoded.
+    pub copied: Vec<usize>,
     /// The one data file that its deletes are for.
     pub target: Option<String>,
     /// A vector's offset and length.
@@ -93,6 +95,20 @@ pub(super) fn count(field: &Field, array: &ArrayRef, above: Option<&NullBuffer>,
 }
 
 impl Tally {
+    /// `extremes` holds the least and the greatest value, or nothing.
+    pub(super) fn of_footer(kind: Primitive, values: i64, nulls: i64, extremes: &ArrayRef) -> Self {
+        let mut tally = Tally { kind: Some(kind), values, nulls, ..Tally::default() };
+        tally.add_rows(kind, extremes, 0..extremes.len());
+        tally
+    }
+
+    pub(super) fn absorb(&mut self, other: Tally) {
+        self.kind = self.kind.or(other.kind);
+        (self.values, self.nulls, self.nans) =
+            (self.values + other.values, self.nulls + other.nulls, self.nans + other.nans);
+        self.widen(other.range, |value| value);
+    }
+
     fn add(&mut self, kind: Primitive, array: &ArrayRef, nulls: Option<&NullBuffer>) {
         self.kind = Some(kind);
         self.values += array.len() as i64;

@@ -1,5 +1,6 @@
 //! Writes Parquet and Puffin files, as a table's properties ask.
 
+pub(crate) mod copied;
 mod dictionary;
 mod file;
 pub(crate) mod format;

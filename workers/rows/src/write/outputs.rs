@@ -5,10 +5,12 @@ use std::sync::Arc;
 use arrow_array::ArrayRef;
 use parquet::file::properties::WriterProperties;
 
+use super::copied::CopiedRowGroup;
 use super::dictionary;
 use super::file::OpenFile;
 use super::format::Format;
 use super::metrics::Written;
+use crate::sizes::{in_slices, plain_bytes};
 use crate::{Limits, Result, Store};
 
 /// The most that is encoded in one step. The encoder looks at a page's size only between steps.
@@ -26,6 +28,7 @@ pub(crate) struct Outputs<'a> {
     sample: (Vec<Vec<ArrayRef>>, usize, u64),
     properties: Option<Arc<WriterProperties>>,
     open: Option<OpenFile<'a>>,
+    has_page_indexes: bool,
     /// Of the latest row group.
     bytes_per_row: Option<f64>,
     written: Vec<Written>,
@@ -34,7 +37,18 @@ pub(crate) struct Outputs<'a> {
 impl<'a> Outputs<'a> {
     pub(crate) fn new(store: &'a dyn Store, format: &'a Format, limits: Limits, rows_left: u64) -> Self {
         let (sample, properties, open, bytes_per_row, written) = Default::default();
-        Outputs { store, format, limits, rows_left, sample, properties, open, bytes_per_row, written }
+        Outputs {
+            store,
+            format,
+            limits,
+            rows_left,
+            sample,
+            properties,
+            open,
+            has_page_indexes: true,
+            bytes_per_row,
+            written,
+        }
     }
 
     pub(crate) fn write(&mut self, columns: Vec<ArrayRef>) -> Result<()> {
@@ -50,6 +64,23 @@ impl<'a> Outputs<'a> {
         Ok(())
     }
 
+    /// All that are copied must agree on having page indexes, and those without must not come after other rows.
+    pub(crate) fn copy(&mut self, copied: CopiedRowGroup) -> Result<()> {
+        self.write_sample()?;
+        self.has_page_indexes = copied.has_page_indexes();
+        let (mut file, target) = (self.take_open()?, self.limits.target_bytes);
+        let (rows, bytes) = copied.size();
+        file.end_row_group()?;
+        if file.flushed_bytes() >= target / 4 * 3 && file.flushed_bytes() + bytes > target / 4 * 5 {
+            self.written.push(file.finish()?);
+            file = self.take_open()?;
+        }
+        file.copy(copied)?;
+        self.rows_left = self.rows_left.saturating_sub(rows);
+        self.bytes_per_row = Some(bytes as f64 / rows as f64);
+        self.finish_if_full(file)
+    }
+
     pub(crate) fn finish(mut self) -> Result<Vec<Written>> {
         self.write_sample()?;
         self.written.extend(self.open.map(OpenFile::finish).transpose()?);
@@ -58,37 +89,42 @@ impl<'a> Outputs<'a> {
 
     fn write_sample(&mut self) -> Result<()> {
         let (batches, ..) = std::mem::take(&mut self.sample);
+        if batches.is_empty() {
+            return Ok(());
+        }
         let properties = Arc::new(self.format.writer_properties(&dictionary::choose(&batches)));
         self.properties = Some(properties.clone());
         batches.iter().try_for_each(|columns| self.write_in_steps(columns, &properties))
     }
 
     fn write_in_steps(&mut self, columns: &[ArrayRef], properties: &Arc<WriterProperties>) -> Result<()> {
-        let rows = row_count(columns);
         let step = STEP_BYTES.min(self.limits.target_bytes.min(self.format.row_group_bytes) / 8);
-        if rows > 1 && plain_bytes(columns) > step {
-            return [(0, rows / 2), (rows / 2, rows - rows / 2)].into_iter().try_for_each(|(start, length)| {
-                let half: Vec<_> = columns.iter().map(|column| column.slice(start, length)).collect();
-                self.write_in_steps(&half, properties)
-            });
-        }
-        if rows == 0 {
-            return Ok(());
-        }
-        let mut file =
-            self.open.take().map_or_else(|| OpenFile::create(self.store, self.format, properties.clone()), Ok)?;
-        file.write(columns)?;
-        self.rows_left = self.rows_left.saturating_sub(rows as u64);
+        in_slices(columns, step, &mut |slice| self.write_step(slice, properties))
+    }
+
+    fn write_step(&mut self, columns: &[ArrayRef], properties: &Arc<WriterProperties>) -> Result<()> {
+        let mut file = self.take_open()?;
+        file.write(columns, properties)?;
+        self.rows_left = self.rows_left.saturating_sub(row_count(columns) as u64);
         if self.is_row_group_full(&file) {
             let (rows, before) = (file.buffered_rows, file.flushed_bytes());
             file.end_row_group()?;
             self.bytes_per_row = Some((file.flushed_bytes() - before) as f64 / rows as f64);
-            if file.flushed_bytes() >= self.limits.target_bytes / 10 * 9 && !self.is_nearly_done(&file) {
-                self.written.push(file.finish()?);
-                return Ok(());
-            }
+            return self.finish_if_full(file);
         }
         self.open = Some(file);
+        Ok(())
+    }
+
+    fn take_open(&mut self) -> Result<OpenFile<'a>> {
+        self.open.take().map_or_else(|| OpenFile::create(self.store, self.format, self.has_page_indexes), Ok)
+    }
+
+    fn finish_if_full(&mut self, file: OpenFile<'a>) -> Result<()> {
+        match file.flushed_bytes() >= self.limits.target_bytes / 10 * 9 && !self.is_nearly_done(&file) {
+            true => self.written.push(file.finish()?),
+            false => self.open = Some(file),
+        }
         Ok(())
     }
 
@@ -116,8 +152,4 @@ impl<'a> Outputs<'a> {
 
 fn row_count(columns: &[ArrayRef]) -> usize {
     columns.first().map_or(0, |column| column.len())
-}
-
-fn plain_bytes(columns: &[ArrayRef]) -> u64 {
-    columns.iter().flat_map(dictionary::leaves).map(|leaf| dictionary::plain_bytes(&leaf)).sum()
 }

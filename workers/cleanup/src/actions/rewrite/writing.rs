@@ -165,6 +165,7 @@ impl Writer<'_> {
             target_bytes: group.origin.target_bytes.max(LEAST_FILE_BYTES),
             memory_bytes: share.bytes,
             verifies: self.verifies,
+            copies: false,
         };
         let thread = tokio::task::spawn_blocking(move || {
             let _share = share;
