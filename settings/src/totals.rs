@@ -20,7 +20,7 @@ pub const EXPIRED_ROWS: &str = "expired-rows";
 /// Each a count of files, their size, and their records. The names are Amoro's, but for the manifests'.
 pub const INPUT_DATA: [&str; 3] =
     ["input-data-files(rewrite)", "input-data-size(rewrite)", "input-data-records(rewrite)"];
-/// Always 0: no data file is read without being rewritten.
+/// The data files whose equality deletes are folded.
 pub const INPUT_READ_ONLY: [&str; 3] =
     ["input-data-files(read-only)", "input-data-size(read-only)", "input-data-records(read-only)"];
 pub const INPUT_EQUALITY_DELETES: [&str; 3] =

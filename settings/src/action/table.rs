@@ -198,14 +198,22 @@ actions! {
             REWRITE_ALL = "rewrite-data-files.rewrite-all", "false", Kind::Flag;
             /// A [SQL predicate](compaction.md#filters) that selects files, never rows.
             REWRITE_WHERE = "rewrite-data-files.where", "", Kind::Text;
+            /// `binpack` keeps rows in their order, and `sort` [sorts them](compaction.md#sorting). Without it, a table is
+            /// sorted if it has a sort order, or if you set one.
+            REWRITE_STRATEGY = "rewrite-data-files.strategy", "", Kind::Choice(&["binpack", "sort"]);
+            /// Outranks the table's sort order. As Spark spells it: `a DESC NULLS LAST, b`, or `zorder(a, b)`.
+            REWRITE_ORDER = "rewrite-data-files.sort-order", "", Kind::Text;
+            /// [Fold](compaction.md#folding-equality-deletes) the equality deletes of files that are not rewritten.
+            REWRITE_FOLDS = "rewrite-data-files.fold-equality-deletes", "true", Kind::Flag;
             /// Amoro's name for `rewrite-data-files.where`, which outranks it.
             OPTIMIZING_FILTER = "self-optimizing.filter", "", Kind::Text;
             /// `false` keeps the schedules of all three rewrites off the table. `true` turns nothing on.
             OPTIMIZING_ENABLED = "self-optimizing.enabled", "true", Kind::Flag;
             /// The size of new data files. Without it, the table's `write.target-file-size-bytes` counts, or 128 MiB.
             TARGET_SIZE = "self-optimizing.target-size", "", Kind::Size;
-            /// How much is rewritten as one group, if that is more than the target size.
-            TASK_SIZE = "self-optimizing.max-task-size-bytes", "128MiB", Kind::Size;
+            /// How much is rewritten as one group or [task](compaction.md#many-workers-on-one-table). Without it, 128 MiB,
+            /// but a sort takes up to 16 GiB together. A group is never smaller than the target size.
+            TASK_SIZE = "self-optimizing.max-task-size-bytes", "", Kind::Size;
             /// A file of at most the target size divided by this is a fragment.
             FRAGMENT_RATIO = "self-optimizing.fragment-ratio", "8", Kind::Count;
             /// A file of at most this share of the target size is small.
@@ -229,8 +237,8 @@ actions! {
             deletes_files: false,
             totals: OF_DATA_REWRITES.as_flattened(),
             implied_by: &["rewrite-data-files."],
-            effect: "merges small data files and applies their deletes. No row changes",
-            shown: &[TARGET_SIZE.name, REWRITE_WHERE.name, REWRITE_ALL.name],
+            effect: "merges small data files, applies their deletes, and may sort them. No row changes",
+            shown: &[TARGET_SIZE.name, REWRITE_WHERE.name, REWRITE_ALL.name, REWRITE_STRATEGY.name, REWRITE_ORDER.name],
         }
     }
 

@@ -19,7 +19,7 @@ mod safety;
 #[cfg(test)]
 mod testing;
 
-pub use actions::rewrite::memory::{LEAST_MEMORY_LIMIT, USUAL_MEMORY_LIMIT, limit_memory};
+pub use actions::rewrite::resources::{LEAST_MEMORY_LIMIT, USUAL_MEMORY_LIMIT, limit_memory, spill_to};
 pub use error::{Error, Result};
 pub use inspect::{explain, verify};
 pub use job::{Job, Mode};

@@ -6,7 +6,7 @@ use arrow_array::ArrayRef;
 use roaring::RoaringTreemap;
 
 use crate::deletes::{self, BYTES_PER_KEY, Deletes};
-use crate::merge::copy::Copier;
+use crate::merge::copy::{self, Copier};
 use crate::merge::deleted::Deleted;
 use crate::merge::project::Projection;
 use crate::read::scan::{pipe, scan};
@@ -63,6 +63,11 @@ impl Rewriter {
         let keys = keys.fold(0, |sum: u64, delete| sum.saturating_add(delete.file.rows));
         // An output may be less tightly packed than its inputs.
         keys.saturating_mul(BYTES_PER_KEY).max(self.format.row_group_bytes.min(input_bytes.saturating_mul(4)))
+    }
+
+    /// False for a file that is too small for any of its row groups to be copied.
+    pub fn may_copy(&self, file_bytes: u64, target_bytes: u64) -> bool {
+        file_bytes >= *copy::sizes(&self.format, target_bytes).start()
     }
 
     /// Writes the rows of the group's data files that are not deleted, in their order.

@@ -37,4 +37,9 @@ impl Job {
             Action::Restore => restore::run(self).await,
         }
     }
+
+    /// Runs one task of a process that is split, and returns its result.
+    pub async fn run_task(&self, terms: &[u8], work: &[u8]) -> Result<Vec<u8>> {
+        rewrite::tasks::run(self, terms, work).await
+    }
 }

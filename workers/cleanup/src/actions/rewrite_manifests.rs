@@ -10,9 +10,9 @@ use icesweep_lake::{Place, Table};
 use icesweep_settings::names;
 
 use super::maintenance::{Context, Maintenance};
+use super::rewrite::commit::replace::{self, Edit, Rewrite, manifest_target};
 use super::rewrite::group::Estimate;
-use super::rewrite::outcome;
-use super::rewrite::replace::{self, Edit, Rewrite, manifest_target};
+use super::rewrite::ledger::{self, Ledger};
 use crate::execute::SavedPlan;
 use crate::execute::outputs::{self, Outputs};
 use crate::journal::keep_reason::KeepReason;
@@ -82,7 +82,7 @@ impl RewriteManifests {
                 self.plan.files.push(new_entry(&(place.clone(), bytes / files, (entries / files) as i64)))
             });
         }
-        outcome::describe_plan(job, &self.plan);
+        ledger::describe_plan(job, &self.plan);
         Ok(())
     }
 }
@@ -142,8 +142,13 @@ impl Maintenance for RewriteManifests {
             return Ok(());
         }
         let (outputs, started) = (Outputs::new(job, guarded.table.clone()), self.started);
-        let outcome = replace::commit(job, guarded, &outputs, &mut self, started).await;
-        outcome.map(|entries| outcome::describe_commit(job, &self.plan, entries)).and(outputs.close(job, guarded).await)
+        let outcome = replace::commit(job, (guarded, guarded.table.clone()), &outputs, &mut self, started).await;
+        let described = outcome.map(|entries| {
+            let mut ledger = Ledger::of(job, &self.plan);
+            ledger.add(entries);
+            ledger.describe(job);
+        });
+        described.and(outputs.close(job, guarded).await)
     }
 }
 

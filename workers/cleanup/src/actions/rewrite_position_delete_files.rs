@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use icesweep_lake::manifest::replace::{LiveFile, PartitionTypes};
 use icesweep_lake::manifest::{Content, Partition};
-use icesweep_rows::{self as rows, DeleteForm, Rewriter};
+use icesweep_rows::DeleteForm;
 use icesweep_settings::Settings;
 
-use super::rewrite::basis::{Basis, size_property};
-use super::rewrite::contents::Contents;
-use super::rewrite::delete_index::DeleteIndex;
-use super::rewrite::files::{Choice, Planner, RewriteFiles};
-use super::rewrite::group::{Estimate, Group, rows_of};
+use super::rewrite::basis::{Basis, Method};
+use super::rewrite::files::RewriteFiles;
+use super::rewrite::group::{Estimate, Group, Work, old_entry, rows_of};
 use super::rewrite::origin::{Cause, Origin, are_of_one_run};
+use super::rewrite::plan::choice::{Choice, Planner};
+use super::rewrite::plan::contents::Contents;
+use super::rewrite::plan::delete_index::DeleteIndex;
 use crate::journal::keep_reason::KeepReason;
 use crate::reachability::dangling::PathHash;
 use crate::{Job, Result};
@@ -34,24 +35,13 @@ struct Assessed<'a> {
 }
 
 impl Planner for PositionDeletes {
-    fn new(_: &Job, _: &Settings, basis: &Arc<Basis>) -> Result<Option<Self>> {
-        let table = &basis.table;
-        let is_per_file =
-            table.property("write.delete.granularity").is_some_and(|text| text.eq_ignore_ascii_case("file"));
-        let form = match table.metadata.format_version {
-            ..=1 => return Ok(None),
-            2 if is_per_file => DeleteForm::PerDataFile,
-            2 => DeleteForm::PerPartition,
-            _ => DeleteForm::Vectors,
-        };
-        Ok(Some(PositionDeletes {
-            form,
-            target_bytes: size_property(table, "write.delete.target-file-size-bytes", 64 << 20)?,
-        }))
+    fn method(_: &Settings, _: bool) -> Result<Option<Method>> {
+        Ok(None)
     }
 
-    fn rewriter(basis: &Basis) -> rows::Result<Rewriter> {
-        Rewriter::of_deletes(basis.schema.clone(), &basis.table.metadata.properties)
+    fn new(_: &Job, _: &Settings, basis: &Arc<Basis>) -> Result<Option<Self>> {
+        let Some(form) = basis.delete_form() else { return Ok(None) };
+        Ok(Some(PositionDeletes { form, target_bytes: basis.delete_target_bytes()? }))
     }
 
     fn selects(&self, _: &LiveFile, _: &PartitionTypes) -> bool {
@@ -74,7 +64,7 @@ impl Planner for PositionDeletes {
         for file in contents.deletes().filter(|file| file.entry.content == Content::PositionDeletes) {
             let (files, obstacle) = partitions.entry(&file.entry.partition).or_default();
             let assessed = match contents.types.get(&file.entry.partition.spec_id) {
-                Some(types) if choice.may_take(file, types) => assess(file, contents, &data),
+                Some(types) if choice.may_take(&old_entry(file, types)) => assess(file, contents, &data),
                 // The plan lacks the vectors that need no change.
                 Some(_) if file.is_vector() => continue,
                 Some(_) => Err(KeepReason::Unplanned),
@@ -89,7 +79,7 @@ impl Planner for PositionDeletes {
             }
         }
         for (partition, (files, obstacle)) in partitions {
-            let Some(types) = contents.types.get(&partition.spec_id).cloned() else { continue };
+            let Some(types) = contents.types.get(&partition.spec_id) else { continue };
             let files = self.worth_rewriting(files);
             let mut seen = HashSet::new();
             let data = files.iter().flat_map(|file| &file.data).filter(|file| seen.insert(Arc::as_ptr(file)));
@@ -101,16 +91,17 @@ impl Planner for PositionDeletes {
             if self.form == DeleteForm::Vectors && !data.iter().all(is_whole) {
                 files.iter().for_each(|assessed| choice.keep(assessed.file, obstacle.unwrap_or(KeepReason::Unplanned)));
             } else if !files.is_empty() {
+                let origin = Origin {
+                    cause: Cause::Deletes,
+                    time_ms: choice.time_ms,
+                    target_bytes: self.target_bytes,
+                    order: None,
+                };
                 choice.groups.push(Group {
-                    partition: partition.clone(),
-                    types,
                     estimate: self.estimate(&files, data.len()),
                     data,
                     deletes: files.iter().map(|assessed| assessed.file.clone()).collect(),
-                    with_deletes: Vec::new(),
-                    form: Some(self.form),
-                    origin: Origin { cause: Cause::Deletes, time_ms: job.now_ms, target_bytes: self.target_bytes },
-                    outputs: Vec::new(),
+                    ..Group::new(Work::Deletes(self.form), (partition, types), choice.sequence, origin)
                 });
             }
         }

@@ -10,11 +10,12 @@ use icesweep_lake::metadata::Change;
 use crate::safety::reload;
 use crate::{Error, Job, Phase, Result};
 
-const TRIES: u32 = 8;
 const FIRST_WAIT: Duration = Duration::from_millis(10);
 
 /// What an action wants to commit.
 pub(crate) trait Proposal {
+    const TRIES: u32 = 8;
+
     /// The change to send. `base` is the version that was last planned against.
     async fn draft(&mut self, job: &Job, base: &Table) -> Result<Change>;
 
@@ -39,9 +40,9 @@ impl<'a> Committer<'a> {
 
     /// Returns the version on which the commit landed, or `None` if other writers left nothing to commit. Either way,
     /// no commit that it sent is still undecided.
-    pub(crate) async fn commit(mut self, proposal: &mut impl Proposal) -> Result<Option<Arc<Table>>> {
+    pub(crate) async fn commit<P: Proposal>(mut self, proposal: &mut P) -> Result<Option<Arc<Table>>> {
         let job = self.job;
-        for tries in 0..TRIES {
+        for tries in 0..P::TRIES {
             let change = proposal.draft(job, &self.base).await?;
             let Sent::Overtaken(head) = send(job, &self.base, &change, tries, || proposal.doubt()).await? else {
                 return Ok(Some(self.base));
@@ -51,7 +52,7 @@ impl<'a> Committer<'a> {
             }
             self = Committer::open(job, head).await?;
         }
-        Err(Error::TooManyConflicts(TRIES))
+        Err(Error::TooManyConflicts(P::TRIES))
     }
 }
 
@@ -70,7 +71,7 @@ async fn send(job: &Job, base: &Table, change: &Change, earlier_tries: u32, on_d
         Commit::Conflict => None,
         Commit::Unknown(cause) => Some(cause),
     };
-    tokio::time::sleep(FIRST_WAIT * 2u32.pow(earlier_tries)).await;
+    tokio::time::sleep(FIRST_WAIT * 2u32.pow(earlier_tries % 8)).await;
     let head = reload(job, base).await;
     // A request that was sent twice conflicts with itself, which only the head shows.
     if doubt.is_some() || head.is_err() {

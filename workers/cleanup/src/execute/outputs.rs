@@ -11,7 +11,7 @@ use super::cleared;
 use super::pending_snapshots::{Recorded, settle_by_head};
 use super::permit::{Permit, Unbroken};
 use crate::error::Failures;
-use crate::journal::{Batch, Entry, Kind, Outcome, Selection, Settlement, State};
+use crate::journal::{Batch, BatchId, Entry, Kind, Outcome, Selection, Settlement, State};
 use crate::reachability::live::LiveSet;
 use crate::safety::{GC_DISABLED, Guarded, reload};
 use crate::{Job, Journal, Result};
@@ -70,9 +70,33 @@ impl Outputs {
         recover(job, guarded).await.map(drop)
     }
 
+    /// Ends a task, which commits nothing itself. It deletes all but `results`, and says where those are on record.
+    pub(crate) async fn hand_over(&self, job: &Job, results: &HashSet<&Place>) -> Result<Vec<(BatchId, usize)>> {
+        let (mut batches, mut pending) = (std::mem::take(&mut self.state().batches), Vec::new());
+        for (id, batch) in &mut batches {
+            for (index, entry) in batch.entries.iter_mut().enumerate().filter(|(_, one)| results.contains(&one.place)) {
+                // Only in this copy, so that it is passed over below.
+                entry.state = State::Released;
+                pending.push((*id, index));
+            }
+        }
+        batches.retain(|(_, batch)| batch.unsettled().next().is_some());
+        discard(job, batches, |_| false, || Some(Unbroken::NEVER_COMMITTED), None).await.map(|()| pending)
+    }
+
     fn state(&self) -> MutexGuard<'_, Reserved> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Takes names that a task has handed over off the record, once the table has their files.
+pub(crate) async fn release(job: &Job, names: &[(BatchId, usize)]) -> Result<()> {
+    for own in names.chunk_by(|one, other| one.0 == other.0) {
+        let outcomes = own.iter().map(|(_, index)| Outcome::new(*index, State::Released, "")).collect();
+        job.journal.settle(own[0].0, Settlement { outcomes, ..Settlement::default() }).await?;
+        job.report.advance(0);
+    }
+    Ok(())
 }
 
 /// Settles what rewrites have left, and deletes their files unless the table names them or still may.

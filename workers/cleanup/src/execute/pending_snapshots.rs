@@ -2,7 +2,7 @@
 
 use icesweep_lake::Table;
 
-use crate::journal::{Batch, BatchId, Entry, Outcome, PendingSnapshot, Settlement, State};
+use crate::journal::{Batch, BatchId, Entry, Kind, Outcome, PendingSnapshot, Settlement, State};
 use crate::{Job, Result};
 
 pub(crate) type Recorded = Vec<(BatchId, Batch)>;
@@ -29,6 +29,9 @@ pub(crate) async fn settle(
             continue;
         };
         let outcome = |(index, file): (usize, &Entry)| match landed {
+            true if file.kind == Kind::FoldedData => {
+                Outcome::new(index, State::Kept, "its equality deletes were folded")
+            }
             true => Outcome::new(index, if file.kind.is_new() { State::Added } else { State::Dropped }, ""),
             false if file.kind.is_of_rewrite() => Outcome::new(index, State::Released, ""),
             false => Outcome::new(index, State::Kept, "another commit came first"),

@@ -159,7 +159,7 @@ impl Explanation {
                 Reason::Tag(name) => ("tag", name.as_str()),
                 Reason::FlinkJob(job) => ("flink-hold", job.as_str()),
                 Reason::KafkaConnect(group) => ("commit-hold", group.as_str()),
-                Reason::LastCommit => ("commit-hold", ""),
+                Reason::LastCommit | Reason::Rewrite => ("commit-hold", ""),
             };
             self.add(holder, name, tally, false);
         }

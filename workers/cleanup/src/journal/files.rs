@@ -6,7 +6,7 @@ use super::record::{Entry, Kind, Rows, State};
 
 const CHUNK: usize = 5_000;
 
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
 pub(crate) struct Tally {
     pub files: u64,
     pub bytes: u64,
@@ -16,6 +16,10 @@ impl Tally {
     pub(crate) fn add(&mut self, size: u64) {
         self.files += 1;
         self.bytes = self.bytes.saturating_add(size);
+    }
+
+    pub(crate) fn absorb(&mut self, other: Tally) {
+        (self.files, self.bytes) = (self.files + other.files, self.bytes.saturating_add(other.bytes));
     }
 }
 

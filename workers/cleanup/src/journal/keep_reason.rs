@@ -1,7 +1,7 @@
 //! The reasons for which a file stays. A summary counts each as `files-kept-<name>`.
 
 /// Why a file that looked like garbage, or like a file to rewrite, stays.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize, serde::Serialize)]
 pub(crate) enum KeepReason {
     Live,
     /// The table names a file of this name under another scheme, host or mount, which may be this one.
@@ -35,10 +35,12 @@ pub(crate) enum KeepReason {
     Inexact,
     /// It is large, and too few of its rows are deleted.
     FewDeletes,
-    /// A writer changed its group meanwhile.
+    /// Writers changed its group meanwhile, each time that it was rewritten.
     Conflict,
     /// Its group has a file that is corrupt or missing.
     Failed,
+    /// A rewrite that is still running has written it.
+    Uncommitted,
 }
 
 impl KeepReason {
@@ -66,6 +68,7 @@ impl KeepReason {
             KeepReason::FewDeletes => "few-deletes",
             KeepReason::Conflict => "conflict",
             KeepReason::Failed => "failed-group",
+            KeepReason::Uncommitted => "running-rewrite",
         }
     }
 }

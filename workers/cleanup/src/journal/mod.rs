@@ -3,30 +3,25 @@
 //! A batch is recorded before any of its files is touched, and settled afterwards. Unsettled batches belong to the
 //! table, not to the job: whichever job comes next checks them afresh and finishes them.
 
+mod failure;
 pub(crate) mod files;
 pub(crate) mod keep_reason;
 pub(crate) mod plan;
 mod record;
 pub(crate) mod report;
 mod surroundings;
+pub mod tasks;
 
 use async_trait::async_trait;
 use icesweep_lake::{Place, Table};
 
+pub use self::failure::JournalError;
 pub use self::record::{Batch, BatchId, Entry, Kind, Outcome, PendingSnapshot, Rows, Settlement, State, Trash};
 pub use self::surroundings::{Fate, FormerTable, Freshness, Health, KnownTable, LastSeen, Neighbour, Surroundings};
+use self::tasks::Tasks;
 
 #[deprecated(note = "renamed to `PendingSnapshot`")]
 pub type Succession = PendingSnapshot;
-
-#[derive(Debug, thiserror::Error)]
-pub enum JournalError {
-    /// The job was cancelled, paused or handed back, or has lost its lease.
-    #[error("the job was told to stop")]
-    Stopped,
-    #[error("the coordinator refused the job's record: {0}")]
-    Failed(String),
-}
 
 #[async_trait]
 pub trait Journal: Send + Sync {
@@ -52,6 +47,16 @@ pub trait Journal: Send + Sync {
     }
 
     async fn read(&self, selection: Selection<'_>) -> Result<Vec<(BatchId, Batch)>, JournalError>;
+
+    /// The names that the tasks of running rewrites have reserved. [`Self::read`] gives none of their batches.
+    async fn names_in_use(&self, _: &Table) -> Result<Vec<Place>, JournalError> {
+        Ok(Vec::new())
+    }
+
+    /// `None` if the job has to do all its work itself.
+    fn tasks(&self) -> Option<&dyn Tasks> {
+        None
+    }
 
     /// Puts files on record as about to be deleted, or as a saved plan.
     async fn record(&self, batch: &Batch, plan_only: bool) -> Result<BatchId, JournalError>;

@@ -82,6 +82,8 @@ pub enum Kind {
     NewManifest,
     /// A name that a rewrite may write a file under.
     Reserved,
+    /// A data file that stays, and whose equality deletes become position deletes.
+    FoldedData,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -152,7 +154,10 @@ impl Kind {
     pub(crate) fn is_of_rewrite(self) -> bool {
         use Kind::*;
         self.is_new()
-            || matches!(self, RewrittenData | RewrittenPositionDeletes | RewrittenEqualityDeletes | RewrittenManifest)
+            || matches!(
+                self,
+                RewrittenData | RewrittenPositionDeletes | RewrittenEqualityDeletes | RewrittenManifest | FoldedData
+            )
     }
 
     pub(crate) fn is_of_expired_snapshots(self) -> bool {

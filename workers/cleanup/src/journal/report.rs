@@ -14,6 +14,7 @@ pub struct Report {
     earlier_stages: Mutex<Vec<(Phase, Stage)>>,
     summary: Mutex<Properties>,
     idle: Mutex<Option<Idle>>,
+    awaits_tasks: Mutex<bool>,
 }
 
 /// Says that an action has nothing to do before `until_ms`, unless the table or its settings change. The scheduler
@@ -102,6 +103,15 @@ impl Report {
     #[deprecated(note = "renamed to `idle`")]
     pub fn rest(&self) -> Option<Idle> {
         self.idle()
+    }
+
+    /// True if the process goes on after this attempt, with its tasks.
+    pub fn awaits_tasks(&self) -> bool {
+        *locked(&self.awaits_tasks)
+    }
+
+    pub(crate) fn await_tasks(&self) {
+        *locked(&self.awaits_tasks) = true;
     }
 
     pub(crate) fn set_idle(&self, idle: Idle) {

@@ -19,6 +19,8 @@ pub struct Surroundings {
     pub former_tables: Vec<FormerTable>,
     /// The table's own damage.
     pub damage: Option<String>,
+    /// The snapshots that running rewrites were planned from.
+    pub held_snapshot_ids: Vec<i64>,
 }
 
 #[derive(Clone)]

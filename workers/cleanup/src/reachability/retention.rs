@@ -28,6 +28,7 @@ pub(crate) enum Reason {
     FlinkJob(String),
     KafkaConnect(String),
     LastCommit,
+    Rewrite,
     Unplanned,
 }
 
@@ -41,6 +42,7 @@ impl fmt::Display for Reason {
             Reason::FlinkJob(job) => write!(formatter, "the newest checkpoint of Flink job {job}"),
             Reason::KafkaConnect(group) => write!(formatter, "the newest offsets of Kafka Connect's {group}"),
             Reason::LastCommit => write!(formatter, "the last commit that was not maintenance"),
+            Reason::Rewrite => write!(formatter, "a running rewrite"),
             Reason::Unplanned => write!(formatter, "the plan"),
         }
     }
@@ -148,11 +150,22 @@ impl Retention {
         Ok(retention)
     }
 
+    /// A rewrite reads the files of the snapshot that it planned from, and commits only if `main` leads back to that.
+    pub(crate) fn hold_for_rewrites(&mut self, metadata: &Metadata, snapshot_ids: &[i64]) {
+        let history = History(metadata.snapshots.iter().map(|snapshot| (snapshot.snapshot_id, snapshot)).collect());
+        let main = Vec::from_iter(metadata.refs.get(MAIN_BRANCH).map(|main| main.snapshot_id));
+        for held in snapshot_ids.iter().filter_map(|id| history.0.get(id)) {
+            self.hold(&history, &main, held, &Reason::Rewrite);
+        }
+        self.removal.snapshot_ids.retain(|id| !self.retained.contains_key(id));
+    }
+
     /// One line for each hold that keeps a snapshot which would otherwise go.
     pub(crate) fn holds(&self) -> Vec<String> {
         let mut counts: BTreeMap<&Reason, usize> = BTreeMap::new();
-        let is_hold =
-            |reason: &&Reason| matches!(reason, Reason::FlinkJob(_) | Reason::KafkaConnect(_) | Reason::LastCommit);
+        let is_hold = |reason: &&Reason| {
+            matches!(reason, Reason::FlinkJob(_) | Reason::KafkaConnect(_) | Reason::LastCommit | Reason::Rewrite)
+        };
         for reason in self.retained.values().filter(is_hold) {
             *counts.entry(reason).or_default() += 1;
         }

@@ -30,6 +30,8 @@ pub(crate) struct Guarded {
     /// What its location holds directly.
     pub children: Vec<Child>,
     pub owner: Option<Owner>,
+    /// The snapshots that running rewrites were planned from.
+    pub held_snapshot_ids: Vec<i64>,
     survey: Survey,
     /// As it is on record.
     damage: Option<String>,
@@ -64,6 +66,7 @@ impl Guarded {
             table,
             children,
             owner,
+            held_snapshot_ids: around.held_snapshot_ids.clone(),
             survey: Survey::default(),
             damage: around.damage.clone(),
             neighbours_confirmed_at: Mutex::default(),

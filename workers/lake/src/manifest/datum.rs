@@ -9,7 +9,7 @@ use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqA
 /// In one record. A column's statistics come to about twenty.
 pub(super) const MAX_VALUES: usize = 1 << 20;
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Deserialize, serde::Serialize)]
 pub enum Datum {
     Null,
     /// Also a flag, and the bits of a double.

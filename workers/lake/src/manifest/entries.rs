@@ -43,7 +43,7 @@ pub struct Bounds {
     pub nulls: Option<i64>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Deserialize, serde::Serialize)]
 pub struct Partition {
     pub spec_id: i64,
     /// By field id.

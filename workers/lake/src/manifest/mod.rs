@@ -47,7 +47,7 @@ pub struct ContentFile {
     pub content: Content,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
 pub enum Content {
     Data,
     PositionDeletes,

@@ -1,6 +1,6 @@
 //! A table's schemas as they are written, and its sort order. Only rewrites need them.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Column, Schema, or_default};
@@ -10,8 +10,8 @@ use crate::{Error, Result, Table};
 pub struct Definitions {
     /// The current one first, and then the others from the newest.
     pub(crate) schemas: Vec<Definition>,
-    /// The columns of the table's sort order.
-    pub sort_columns: Vec<i32>,
+    /// The one that writers are to follow. It has no fields if there is none.
+    pub sort_order: SortOrder,
 }
 
 #[derive(Debug)]
@@ -33,18 +33,34 @@ struct Written {
     default_sort_order_id: Option<i64>,
 }
 
-#[derive(Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
-struct SortOrder {
-    order_id: Option<i64>,
+pub struct SortOrder {
+    pub order_id: Option<i64>,
     #[serde(default, deserialize_with = "or_default")]
-    fields: Vec<SortField>,
+    pub fields: Vec<SortField>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case")]
-struct SortField {
-    source_id: Option<i32>,
+#[derive(Debug, Clone, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct SortField {
+    pub source_id: Option<i32>,
+    #[serde(deserialize_with = "or_default")]
+    pub transform: String,
+    #[serde(deserialize_with = "or_default")]
+    direction: String,
+    #[serde(deserialize_with = "or_default")]
+    null_order: String,
+}
+
+impl SortField {
+    pub fn is_descending(&self) -> bool {
+        self.direction.eq_ignore_ascii_case("desc")
+    }
+
+    pub fn has_nulls_first(&self) -> bool {
+        !self.null_order.eq_ignore_ascii_case("nulls-last")
+    }
 }
 
 impl Table {
@@ -61,9 +77,8 @@ impl Table {
         if schemas.first().is_none_or(|first| current.is_some_and(|current| current != first.id)) {
             return Err(Error::corrupt(&self.metadata_file, "its current schema is not among its schemas"));
         }
-        let order = written.sort_orders.iter().filter(|order| order.order_id == written.default_sort_order_id);
-        let sort_columns = order.flat_map(|order| &order.fields).filter_map(|field| field.source_id).collect();
-        Ok(Definitions { schemas, sort_columns })
+        let order = written.sort_orders.into_iter().find(|order| order.order_id == written.default_sort_order_id);
+        Ok(Definitions { schemas, sort_order: order.unwrap_or_default() })
     }
 }
 

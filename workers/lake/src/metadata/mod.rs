@@ -14,7 +14,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 pub use change::{Change, NewSnapshot, Removal, Unused};
 pub(crate) use codec::{GZIP_MAGIC, unpack};
-pub use definitions::Definitions;
+pub use definitions::{Definitions, SortField, SortOrder};
 pub use identity::Identity;
 pub use layout::{Column, Layout, Schema, Spec, SpecField};
 pub(crate) use patch::next_metadata;

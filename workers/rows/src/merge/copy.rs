@@ -36,13 +36,12 @@ pub(crate) struct Copier<'a> {
 
 impl<'a> Copier<'a> {
     pub(crate) fn new(schema: &'a Schema, format: &'a Format, limits: Limits) -> Self {
-        let usual = format.row_group_bytes.min(limits.target_bytes);
         Copier {
             schema,
             format,
             parquet: SchemaDescriptor::new(format.parquet.clone()),
             properties: format.writer_properties(&[]),
-            sizes: LEAST_BYTES.min(usual / 2)..=usual.saturating_add(usual / 4),
+            sizes: sizes(format, limits.target_bytes),
             has_page_indexes: None,
             indexes: None,
         }
@@ -133,6 +132,12 @@ impl<'a> Copier<'a> {
         };
         self.leaves().iter().zip(group.columns()).enumerate().map(describe).collect::<Result<_>>().map(Some)
     }
+}
+
+/// Of the row groups that are worth copying.
+pub(crate) fn sizes(format: &Format, target_bytes: u64) -> RangeInclusive<u64> {
+    let usual = format.row_group_bytes.min(target_bytes);
+    LEAST_BYTES.min(usual / 2)..=usual.saturating_add(usual / 4)
 }
 
 fn is_lineage(field: &TypePtr) -> bool {

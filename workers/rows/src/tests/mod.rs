@@ -101,7 +101,8 @@ impl Table {
             (Arc::new(Memory::default()), Arc::new(Schema::parse([schema], None).unwrap()));
         let format = Format::of_data(schema.fields.clone(), properties, &[]).unwrap();
         let write = |columns| {
-            let mut outputs = Outputs::new(&*store, &format, Limits { target_bytes: 1 << 30, memory_bytes: 1 << 30, ..LIMITS }, 0);
+            let mut outputs =
+                Outputs::new(&*store, &format, Limits { target_bytes: 1 << 30, memory_bytes: 1 << 30, ..LIMITS }, 0);
             outputs.write(columns).unwrap();
             let Written { path, size, rows, .. } = outputs.finish().unwrap().remove(0);
             DataFile { file: File { path, size, rows, sequence: 1 }, first_row_id: Some(100) }

@@ -2,13 +2,17 @@
 
 pub(crate) mod search;
 
+use std::collections::HashSet;
+
 use bytesize::ByteSize;
+use icesweep_lake::Place;
 use icesweep_settings::names;
 
 use self::search::Orphans;
 use super::maintenance::{Context, Maintenance};
 use crate::execute::{Deleter, SavedPlan, trash};
 use crate::journal::Trash;
+use crate::journal::keep_reason::KeepReason;
 use crate::journal::plan::Plan;
 use crate::reachability::live::LiveSet;
 use crate::safety::Guarded;
@@ -25,6 +29,11 @@ impl Maintenance for CleanOrphanFiles {
         let trash = trash::for_job(job, guarded).await?;
         let live = guarded.live_set(job).await?;
         let mut orphans = search::find(job, guarded, &live).await?;
+        // After the listing: a name is reserved before its file exists.
+        if !guarded.held_snapshot_ids.is_empty() {
+            let in_use: HashSet<Place> = job.journal.names_in_use(&guarded.table).await?.into_iter().collect();
+            orphans.plan.spare(|file| in_use.contains(&file.place).then_some(KeepReason::Uncommitted));
+        }
         if let Some(saved) = saved {
             saved.limit(job, &mut orphans.plan);
         }

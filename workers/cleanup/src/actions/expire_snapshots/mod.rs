@@ -33,6 +33,7 @@ impl Maintenance for ExpireSnapshots {
         let trash = trash::for_job(job, guarded).await?;
         let limit = saved.as_ref().map(|saved| &saved.removal);
         let mut retention = Retention::decide(&table.metadata, &guarded.settings, job.now_ms, limit)?;
+        retention.hold_for_rewrites(&table.metadata, &guarded.held_snapshot_ids);
         let mut change = change_for(job, table, &retention, saved.as_ref().map(|saved| &saved.unused)).await?;
         let is_idle = change.is_empty();
         if let Some(reason) = guarded.reason_not_to_commit().filter(|_| !is_idle) {
@@ -46,7 +47,7 @@ impl Maintenance for ExpireSnapshots {
         describe(job, &retention, &change.unused);
         if change.is_empty() && job.mode != Mode::DryRun && !Deleter::has_work(job, table).await? {
             Plan::default().describe(&job.report);
-            if is_idle {
+            if is_idle && guarded.held_snapshot_ids.is_empty() {
                 job.idle_until(table, retention::next_change_ms(&table.metadata, &guarded.settings, job.now_ms)?);
             }
             return Ok(None);

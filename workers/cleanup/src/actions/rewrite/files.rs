@@ -1,171 +1,189 @@
-//! The steps of a rewrite of data files or of delete files: choose groups, write them, commit.
+//! The steps of a rewrite of data files or of delete files: choose groups, write them, commit, and redo those that
+//! writers have overtaken. A large one has tasks write its groups, and commits in later attempts.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Instant;
 
-use icesweep_lake::manifest::replace::{LiveFile, PartitionType, PartitionTypes};
-use icesweep_rows::{self as rows, Rewriter};
-use icesweep_settings::{Settings, names};
+use icesweep_settings::names;
 
-use super::basis::{Basis, refused};
-use super::contents::Contents;
-use super::finished::Groups;
-use super::group::{Group, old_entry};
+use super::basis::Basis;
+use super::commit::finished::Finished;
+use super::commit::{removal, replace};
+use super::group::{Group, extension, folded_entry, old_entry};
+use super::ledger::{self, Ledger};
+use super::plan::choice::{Choice, Planner};
+use super::plan::contents::Contents;
+use super::tasks;
 use super::writing::{Outcome, Writer};
-use super::{outcome, replace};
 use crate::actions::maintenance::{Context, Maintenance};
-use crate::execute::SavedPlan;
-use crate::execute::outputs::{self, Outputs};
+use crate::execute::outputs;
 use crate::journal::keep_reason::KeepReason;
 use crate::journal::plan::Plan;
 use crate::journal::{Entry, Kind};
-use crate::safety::Guarded;
+use crate::safety::reload;
 use crate::{Error, Job, Result};
 
-/// How the two actions differ.
-pub(crate) trait Planner: Sized {
-    /// `None` if no manifest is worth reading.
-    fn new(job: &Job, settings: &Settings, basis: &Arc<Basis>) -> Result<Option<Self>>;
-
-    fn rewriter(basis: &Basis) -> rows::Result<Rewriter>;
-
-    /// True for a data file that [`Contents::selected`] is to give.
-    fn selects(&self, file: &LiveFile, types: &PartitionTypes) -> bool;
-
-    fn choose(&self, job: &Job, contents: &Contents, choice: &mut Choice);
-}
-
-pub(crate) struct Choice {
-    /// The most urgent first.
-    pub groups: Vec<Group>,
-    /// When time alone can next make a group due.
-    pub next_due_ms: i64,
-    plan: Plan,
-    saved: Option<Arc<SavedPlan>>,
-}
-
-impl Choice {
-    pub(crate) fn keep(&mut self, file: &LiveFile, reason: KeepReason) {
-        self.plan.keep(reason, file.entry.size);
-    }
-
-    /// False if the saved plan lacks the file.
-    pub(crate) fn may_take(&self, file: &LiveFile, types: &PartitionType) -> bool {
-        self.saved.as_ref().is_none_or(|saved| saved.covers(&old_entry(file, types)))
-    }
-}
+/// How often a group that writers keep overtaking is rewritten again, before it is left to the next run.
+const MOST_REDOS: u32 = 2;
 
 pub(crate) struct RewriteFiles<P> {
     started: Instant,
-    /// `None` if there is nothing to do.
-    work: Option<(Groups, Arc<Rewriter>)>,
+    plan: Plan,
+    /// `None` if there is nothing to do, or if an earlier attempt has planned.
+    round: Option<Round>,
     planner: PhantomData<P>,
 }
 
-impl<P: Planner> RewriteFiles<P> {
-    async fn find_work(job: &Job, Context { guarded, saved }: &Context) -> Result<Option<(Groups, Arc<Rewriter>)>> {
-        let table = &guarded.table;
-        let skip = |reason: &str| {
-            job.report.skip(reason);
-            job.idle_until(table, i64::MAX);
-            Ok(None)
-        };
-        let Some(basis) = Basis::of(table)?.map(Arc::new) else {
-            return skip("write.location-provider.impl decides where the table's files go");
-        };
-        let planner = P::new(job, &guarded.settings, &basis)?;
-        let rewriter = match P::rewriter(&basis) {
-            Err(rows::Error::Unknown(what)) => return skip(&format!("{what}, which cannot be rewritten")),
-            other => Arc::new(other.map_err(refused)?),
-        };
-        let mut contents = Contents::default();
-        let mut choice =
-            Choice { groups: Vec::new(), next_due_ms: i64::MAX, plan: Plan::default(), saved: saved.clone() };
-        if let Some(planner) = planner.filter(|_| !table.metadata.main_ancestry().is_empty()) {
-            contents.read(job, table, |file, types| planner.selects(file, types)).await?;
-            planner.choose(job, &contents, &mut choice);
-        }
-        let Choice { groups, next_due_ms, plan, saved } = choice;
-        if let Some(reason) = guarded.reason_not_to_commit().filter(|_| !groups.is_empty()) {
-            job.report.skip(reason);
-            return Ok(None);
-        }
-        let mut groups = Groups { basis, sequence: contents.sequence(), contents, groups, saved, plan };
-        groups.plan.files = groups.old_entries().collect();
-        if let Some(saved) = &groups.saved {
-            saved.describe_shortfall(job, &groups.plan);
-        }
-        for group in &groups.groups {
-            estimated_entries(&groups.basis, group)?.into_iter().for_each(|entry| groups.plan.files.push(entry));
-        }
-        outcome::describe_plan(job, &groups.plan);
-        if groups.groups.is_empty() {
-            job.idle_until(table, next_due_ms);
-            return Ok(None);
-        }
-        Ok(Some((groups, rewriter)))
-    }
-}
-
-fn estimated_entries(basis: &Basis, group: &Group) -> Result<Vec<Entry>> {
-    let (estimate, kind) = (group.estimate, if group.form.is_some() { Kind::NewDeletes } else { Kind::NewData });
-    let place =
-        basis.table.locate(&basis.path(&group.types, &group.partition, &format!("new.{}", group.extension())))?;
-    let entry = |_| {
-        let (label, rows) = (group.types.label(&group.partition), (estimate.rows / estimate.files) as i64);
-        Entry::new(place.clone(), estimate.bytes / estimate.files, kind).with_rows(label, rows, 0)
-    };
-    Ok((0..estimate.files).map(entry).collect())
+/// The groups of one plan.
+struct Round {
+    basis: Arc<Basis>,
+    contents: Contents,
+    groups: Vec<Group>,
 }
 
 impl<P: Planner> Maintenance for RewriteFiles<P> {
     async fn plan(job: &Job, context: &Context) -> Result<Option<Self>> {
-        let started = Instant::now();
-        outcome::note_ignored_settings(job, &context.guarded.table);
-        Ok(Some(RewriteFiles { started, work: Self::find_work(job, context).await?, planner: PhantomData }))
+        let (started, mut choice) = (Instant::now(), Choice { time_ms: job.now_ms, ..Choice::default() });
+        ledger::note_ignored_settings(job, &context.guarded.table);
+        let round = match tasks::of_earlier_attempt(job) {
+            Some(_) => None,
+            None => Self::plan_first_round(job, context, &mut choice).await?,
+        };
+        Ok(Some(RewriteFiles { started, plan: choice.plan, round, planner: PhantomData }))
     }
 
     fn into_plan(self) -> Plan {
-        self.work.map(|(groups, _)| groups.plan).unwrap_or_default()
+        self.plan
     }
 
-    async fn apply(self, job: &Job, Context { guarded, .. }: &Context) -> Result<()> {
-        outputs::recover(job, guarded).await?;
-        let Some((groups, rewriter)) = self.work else { return Ok(()) };
-        job.catalog.check_can_commit(&guarded.table).await?;
-        let outputs = Arc::new(Outputs::new(job, guarded.table.clone()));
-        let outcome = write_and_commit(job, guarded, groups, &rewriter, &outputs, self.started).await;
-        outcome.and(outputs.close(job, guarded).await)
+    async fn apply(self, job: &Job, context: &Context) -> Result<()> {
+        outputs::recover(job, &context.guarded).await?;
+        let (mut ledger, mut faults, mut round) = (Ledger::of(job, &self.plan), Vec::new(), self.round);
+        drop(self.plan);
+        match tasks::of_earlier_attempt(job) {
+            Some(tasks) => (ledger, faults) = tasks::commit_finished(job, context, tasks, self.started).await?,
+            None if round.is_none() => return Ok(()),
+            None => job.catalog.check_can_commit(&context.guarded.table).await?,
+        }
+        let outcome = async {
+            while !job.report.awaits_tasks() {
+                if round.is_none() {
+                    round = Self::plan_again(job, context, &mut ledger).await?;
+                }
+                let Some(next) = round.take() else { break };
+                if !tasks::split(job, &next.basis, &next.groups, &ledger).await? {
+                    next.write_and_commit(job, context, (&mut ledger, &mut faults), self.started).await?;
+                }
+            }
+            Ok(())
+        };
+        let outcome: Result<()> = outcome.await;
+        if ledger.has_commits() || (outcome.is_ok() && !job.report.awaits_tasks()) {
+            ledger.describe(job);
+        }
+        outcome?;
+        faults.into_iter().next().filter(|_| !job.report.awaits_tasks()).map_or(Ok(()), Err)
     }
 }
 
-async fn write_and_commit(
-    job: &Job,
-    guarded: &Guarded,
-    mut groups: Groups,
-    rewriter: &Arc<Rewriter>,
-    outputs: &Arc<Outputs>,
-    started: Instant,
-) -> Result<()> {
-    let commits_some = guarded.settings.flag(&names::PARTIAL_COMMIT)?;
-    let verifies = guarded.settings.flag(&names::VERIFY_REWRITES)?;
-    let writer =
-        Writer { job, basis: &groups.basis, rewriter, outputs, sequence: groups.sequence, verifies, commits_some };
-    let Outcome { finished, faults, error } =
-        writer.write(std::mem::take(&mut groups.groups), &mut groups.plan).await?;
-    let error = match error {
-        Some(error) if !commits_some || matches!(error, Error::Mismatch(_) | Error::Journal(_)) => return Err(error),
-        other => other.or(faults.into_iter().next()),
-    };
-    groups.groups = finished;
-    let mut entries = Vec::new();
-    if !groups.groups.is_empty() {
-        entries = replace::commit(job, guarded, outputs, &mut groups, started).await?;
-        job.report.note("verified", verifies);
-    } else if error.is_none() {
-        job.idle_until(&guarded.table, i64::MAX);
+impl<P: Planner> RewriteFiles<P> {
+    async fn plan_first_round(
+        job: &Job,
+        Context { guarded, saved }: &Context,
+        choice: &mut Choice,
+    ) -> Result<Option<Round>> {
+        choice.saved = saved.clone();
+        let (basis, contents) = match choice.make::<P>(job, &guarded.table).await? {
+            Ok(made) => made,
+            Err(reason) => {
+                job.report.skip(reason);
+                job.idle_until(&guarded.table, i64::MAX);
+                return Ok(None);
+            }
+        };
+        let (groups, plan) = (std::mem::take(&mut choice.groups), &mut choice.plan);
+        if let Some(reason) = guarded.reason_not_to_commit().filter(|_| !groups.is_empty()) {
+            job.report.skip(reason);
+            return Ok(None);
+        }
+        for (listed, file) in removal::removed(&contents, &Vec::from_iter(&groups), saved.as_deref()) {
+            contents.types.get(&listed.spec_id()).into_iter().for_each(|types| plan.files.push(old_entry(file, types)));
+        }
+        for group in groups.iter().filter(|group| group.work.is_fold()) {
+            group.data.iter().for_each(|file| plan.files.push(folded_entry(file, &group.types)));
+        }
+        if let Some(saved) = saved {
+            saved.describe_shortfall(job, plan);
+        }
+        for group in &groups {
+            estimated_entries(&basis, group)?.into_iter().for_each(|entry| plan.files.push(entry));
+        }
+        ledger::describe_plan(job, plan);
+        if groups.is_empty() {
+            job.idle_until(&guarded.table, choice.next_due_ms.unwrap_or(i64::MAX));
+            return Ok(None);
+        }
+        Ok(Some(Round { basis, contents, groups }))
     }
-    outcome::describe_commit(job, &groups.plan, entries);
-    error.map_or(Ok(()), Err)
+
+    /// Plans the groups that writers have overtaken, and no others, from the table as it now is.
+    async fn plan_again(job: &Job, Context { guarded, saved }: &Context, ledger: &mut Ledger) -> Result<Option<Round>> {
+        let overtaken = std::mem::take(&mut ledger.overtaken);
+        if overtaken.is_empty() || ledger.round == MOST_REDOS {
+            ledger.keep(KeepReason::Conflict, overtaken.into_iter().map(|(_, size)| size));
+            return Ok(None);
+        }
+        let redone = Some(overtaken.into_iter().map(|(path, _)| path).collect());
+        let mut choice = Choice { time_ms: ledger.time_ms, redone, saved: saved.clone(), ..Choice::default() };
+        let made = choice.make::<P>(job, &reload(job, &guarded.table).await?).await?;
+        let ((basis, contents), groups) = (made.map_err(Error::Refused)?, choice.groups);
+        ledger.round += 1;
+        ledger.count("groups-redone", groups.len() as u64);
+        Ok((!groups.is_empty()).then_some(Round { basis, contents, groups }))
+    }
+}
+
+impl Round {
+    /// `faults` gets the errors that spare the other groups.
+    async fn write_and_commit(
+        self,
+        job: &Job,
+        Context { guarded, saved }: &Context,
+        (ledger, faults): (&mut Ledger, &mut Vec<Error>),
+        started: Instant,
+    ) -> Result<()> {
+        let (writer, goes_on) = (Writer::new(job, self.basis), guarded.settings.flag(&names::PARTIAL_COMMIT)?);
+        let outcome = async {
+            let Outcome { finished, faults: own, error } = writer.write(self.groups, goes_on, ledger).await?;
+            match error {
+                Some(error) if !goes_on || matches!(error, Error::Mismatch(_) | Error::Journal(_)) => {
+                    return Err(error);
+                }
+                error => faults.extend(error.into_iter().chain(own)),
+            }
+            let (groups, base) = (finished.into_iter().map(|group| (group, 0)), writer.basis.table.clone());
+            let mut finished = Finished::new(&writer, (saved.as_deref(), ledger), self.contents, groups);
+            if finished.has_work() {
+                let entries = replace::commit(job, (guarded, base), &writer.outputs, &mut finished, started).await?;
+                finished.close(entries);
+                job.report.note("verified", writer.basis.terms.verifies);
+            } else if faults.is_empty() {
+                job.idle_until(&base, i64::MAX);
+            }
+            Ok(())
+        };
+        outcome.await.and(writer.outputs.close(job, guarded).await)
+    }
+}
+
+fn estimated_entries(basis: &Basis, group: &Group) -> Result<Vec<Entry>> {
+    let (estimate, form) = (group.estimate, group.work.form());
+    let place = basis.table.locate(&basis.path(&group.types, &group.partition, &format!("new.{}", extension(form))))?;
+    let entry = |_| {
+        let (label, rows) = (group.types.label(&group.partition), (estimate.rows / estimate.files) as i64);
+        let kind = if form.is_some() { Kind::NewDeletes } else { Kind::NewData };
+        Entry::new(place.clone(), estimate.bytes / estimate.files, kind).with_rows(label, rows, 0)
+    };
+    Ok((0..estimate.files).map(entry).collect())
 }

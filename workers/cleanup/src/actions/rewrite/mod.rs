@@ -3,14 +3,13 @@
 //! None deletes an input. A later expiry does, once no retained snapshot has it.
 
 pub(super) mod basis;
-pub(super) mod contents;
-pub(super) mod delete_index;
+pub(super) mod commit;
 pub(super) mod files;
-mod finished;
 pub(super) mod group;
-pub(crate) mod memory;
+pub(super) mod ledger;
 pub(super) mod origin;
-pub(super) mod outcome;
-pub(super) mod replace;
+pub(super) mod plan;
+pub(crate) mod resources;
 mod store;
+pub(super) mod tasks;
 mod writing;

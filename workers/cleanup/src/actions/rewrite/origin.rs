@@ -1,6 +1,8 @@
 //! The names of new files. A name says which run wrote the file, since nothing else in a table remembers that.
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub(crate) enum Cause {
     Deletes,
     Minor,
@@ -11,12 +13,14 @@ pub(crate) enum Cause {
 const CAUSES: [(Cause, &str); 4] =
     [(Cause::Deletes, "deletes"), (Cause::Minor, "minor"), (Cause::Major, "major"), (Cause::Full, "full")];
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
 pub(crate) struct Origin {
     pub cause: Cause,
     /// When its run began.
     pub time_ms: i64,
     pub target_bytes: u64,
+    /// The digest of the order that its rows are in.
+    pub order: Option<u32>,
 }
 
 impl Origin {
@@ -24,12 +28,15 @@ impl Origin {
     pub(crate) fn of(name: &str) -> Option<Self> {
         let mut parts = name.strip_prefix("icesweep-")?.split('-');
         let cause = parts.next().and_then(|word| CAUSES.iter().find(|(_, known)| *known == word))?.0;
-        Some(Origin { cause, time_ms: parts.next()?.parse().ok()?, target_bytes: parts.next()?.parse().ok()? })
+        let (time_ms, target_bytes) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+        let order = parts.next().and_then(|part| part.strip_prefix("sorted")?.parse().ok());
+        Some(Origin { cause, time_ms, target_bytes, order })
     }
 
     pub(super) fn new_name(self, extension: &str) -> String {
         let (cause, unique) = (CAUSES[self.cause as usize].1, uuid::Uuid::new_v4().simple());
-        format!("icesweep-{cause}-{}-{}-{unique}.{extension}", self.time_ms, self.target_bytes)
+        let order = self.order.map(|digest| format!("sorted{digest}-")).unwrap_or_default();
+        format!("icesweep-{cause}-{}-{}-{order}{unique}.{extension}", self.time_ms, self.target_bytes)
     }
 }
 
@@ -49,8 +56,8 @@ mod tests {
 
     #[test]
     fn a_name_gives_its_origin_back() {
-        for (cause, _) in CAUSES {
-            let origin = Origin { cause, time_ms: 17, target_bytes: 4_096 };
+        for ((cause, _), order) in CAUSES.into_iter().zip([None, Some(0), Some(u32::MAX), None]) {
+            let origin = Origin { cause, time_ms: 17, target_bytes: 4_096, order };
             assert_eq!(Origin::of(&origin.new_name("parquet")), Some(origin));
         }
         assert_eq!([Origin::of("00000-0-a.parquet"), Origin::of("icesweep-full-x.parquet")], [None; 2]);

@@ -7,17 +7,18 @@ use futures::StreamExt;
 use icesweep_lake as lake;
 use icesweep_lake::manifest::Content;
 use icesweep_lake::manifest::replace::{LiveFile, NewFile, Statistics};
-use icesweep_rows::{self as rows, ColumnMetrics, Limits, Rewriter, Store, Written};
-use icesweep_settings::cause_chain;
+use icesweep_rows::{self as rows, ColumnMetrics, DeleteForm, Limits, Store, Written};
+use icesweep_settings::{cause_chain, names};
 
-use super::basis::Basis;
-use super::group::{Group, rows_of};
-use super::memory;
+use super::basis::{Basis, Method};
+use super::group::{Group, Work, extension, rows_of};
+use super::ledger::Ledger;
+use super::origin::{Cause, Origin};
+use super::resources;
 use super::store::GroupStore;
 use crate::execute::outputs::Outputs;
 use crate::journal::JournalError;
 use crate::journal::keep_reason::KeepReason;
-use crate::journal::plan::Plan;
 use crate::{Error, Job, Phase, Result};
 
 /// A group begins again for each file that it has to leave out, up to this often.
@@ -25,16 +26,11 @@ const MOST_LEFT_OUT: usize = 32;
 /// Below this, a file would be mostly its footer.
 const LEAST_FILE_BYTES: u64 = 4 << 10;
 
-pub(super) struct Writer<'a> {
-    pub job: &'a Job,
-    pub basis: &'a Arc<Basis>,
-    pub rewriter: &'a Arc<Rewriter>,
-    pub outputs: &'a Arc<Outputs>,
-    /// The data sequence number of new data files.
-    pub sequence: i64,
-    pub verifies: bool,
-    /// Whether other groups go on after an error.
-    pub commits_some: bool,
+pub(crate) struct Writer<'a> {
+    job: &'a Job,
+    pub basis: Arc<Basis>,
+    pub outputs: Arc<Outputs>,
+    must_stop: Arc<AtomicBool>,
 }
 
 #[derive(Default)]
@@ -51,86 +47,79 @@ pub(super) struct Outcome {
 type LeftOut = Vec<(Vec<Arc<LiveFile>>, String)>;
 
 /// Ends the threads of a job that is cut short.
-struct StopOnDrop(Arc<AtomicBool>);
-
-impl Drop for StopOnDrop {
+impl Drop for Writer<'_> {
     fn drop(&mut self) {
-        self.0.store(true, Ordering::Relaxed);
+        self.must_stop.store(true, Ordering::Relaxed);
     }
 }
 
-impl Writer<'_> {
-    /// Returns once nothing writes any more. What stays as it is goes into `plan`.
-    pub(super) async fn write(&self, groups: Vec<Group>, plan: &mut Plan) -> Result<Outcome> {
-        let (job, must_stop) = (self.job, &StopOnDrop(Arc::default()));
-        let rows = groups.iter().flat_map(Group::inputs).fold(0, |sum: u64, file| sum.saturating_add(rows_of(file)));
+impl<'a> Writer<'a> {
+    pub(super) fn new(job: &'a Job, basis: Arc<Basis>) -> Self {
+        Writer { job, outputs: Arc::new(Outputs::new(job, basis.table.clone())), basis, must_stop: Arc::default() }
+    }
+
+    /// Returns once nothing writes any more. If it `goes_on`, an error stops no other group.
+    pub(super) async fn write(&self, groups: Vec<Group>, goes_on: bool, ledger: &mut Ledger) -> Result<Outcome> {
+        let job = self.job;
+        let read = groups.iter().flat_map(|group| if group.work == Work::Data { &group.data } else { &group.deletes });
+        let rows = read.fold(0, |sum: u64, file| sum.saturating_add(rows_of(file)));
         job.report.begin_in(Phase::Rewrite, "rewriting rows", rows as usize);
         job.journal.permit().await?;
-        let paths: Vec<String> = groups.iter().map(|group| self.path_maker(group)()).collect();
+        let paths: Vec<String> = groups.iter().map(|group| self.path_maker(group, group.work.form())()).collect();
         let places = paths.iter().map(|path| self.basis.table.locate(path)).collect::<lake::Result<Vec<_>>>()?;
         self.outputs.reserve(&places).await?;
 
         let writes = groups.into_iter().zip(paths).map(async |(mut group, path)| {
             let mut left_out = LeftOut::new();
-            let outcome = self.write_group(&mut group, path, &must_stop.0, &mut left_out).await;
+            let outcome = self.write_group(&mut group, path, &mut left_out).await;
             (group, left_out, outcome)
         });
         // More than there are cores, since a small group mostly waits for storage.
         let at_once = std::thread::available_parallelism().map_or(1, usize::from) * 4;
         let (mut writes, mut outcome) = (futures::stream::iter(writes).buffer_unordered(at_once), Outcome::default());
-        let mut reasons = Vec::new();
         while let Some((group, left_out, written)) = writes.next().await {
             for (files, reason) in left_out {
-                files.iter().for_each(|file| plan.keep(KeepReason::Inexact, file.entry.size));
-                reasons.push(reason);
+                ledger.keep(KeepReason::Inexact, files.iter().map(|file| file.entry.size));
+                ledger.not_rewritten.push(reason);
             }
             match written {
-                Ok(true) => outcome.finished.push(group),
-                Ok(false) => {}
+                Ok(Some(copied)) => {
+                    ledger.count("row-groups-copied", copied);
+                    outcome.finished.push(group);
+                }
+                Ok(None) => {}
                 Err(fault) if fault.damaged_file().is_some() => {
-                    group.inputs().iter().for_each(|file| plan.keep(KeepReason::Failed, file.entry.size));
+                    ledger.keep(KeepReason::Failed, group.inputs().iter().map(|file| file.entry.size));
+                    ledger.failed_files.push(cause_chain(&fault));
                     outcome.faults.push(fault);
                 }
                 Err(error) => {
                     let is_worse = matches!(error, Error::Mismatch(_));
-                    must_stop.0.fetch_or(is_worse || !self.commits_some, Ordering::Relaxed);
+                    self.must_stop.fetch_or(is_worse || !goes_on, Ordering::Relaxed);
                     outcome.error = outcome.error.take().filter(|_| !is_worse).or(Some(error));
                 }
             }
         }
-        job.report.note_list("not-rewritten", reasons);
-        job.report.note_list("failed-files", outcome.faults.iter().map(|fault| cause_chain(fault)));
         Ok(outcome)
     }
 
-    /// False if too little of the group can be rewritten exactly.
-    async fn write_group(
-        &self,
-        group: &mut Group,
-        first_path: String,
-        must_stop: &Arc<AtomicBool>,
-        left_out: &mut LeftOut,
-    ) -> Result<bool> {
-        let job = self.job;
-        let store: Arc<dyn Store> = Arc::new(GroupStore {
-            table: self.basis.table.clone(),
-            journal: job.journal.clone(),
-            report: job.report.clone(),
-            outputs: self.outputs.clone(),
-            runtime: tokio::runtime::Handle::current(),
-            must_stop: must_stop.clone(),
-            first_path: Mutex::new(Some(first_path)),
-            new_path: Box::new(self.path_maker(group)),
-        });
+    /// Returns how many row groups it copied, or `None` if too little of the group can be rewritten exactly.
+    async fn write_group(&self, group: &mut Group, first_path: String, left_out: &mut LeftOut) -> Result<Option<u64>> {
+        let store = self.store(group, group.work.form(), Some(first_path));
         loop {
-            if must_stop.load(Ordering::Relaxed) {
+            if self.must_stop.load(Ordering::Relaxed) {
                 return Err(JournalError::Stopped.into());
             }
             let problem = match self.try_once(group, &store).await? {
                 Ok(written) => {
-                    group.outputs =
-                        written.into_iter().map(|file| self.describe(group, file)).collect::<Result<_>>()?;
-                    return Ok(true);
+                    let copied = written.iter().map(|file| file.copied.len() as u64).sum();
+                    group.outputs = match group.deletes.iter().map(|file| file.entry.sequence).max() {
+                        Some(newest) if group.work != Work::Data => {
+                            self.describe(group, written, Content::PositionDeletes, newest)
+                        }
+                        _ => self.describe(group, written, Content::Data, group.sequence),
+                    }?;
+                    return Ok(Some(copied));
                 }
                 Err(problem @ (rows::Error::Inexact { .. } | rows::Error::Unknown(_) | rows::Error::Misplaced(_))) => {
                     problem
@@ -139,17 +128,16 @@ impl Writer<'_> {
             };
             let is_at_fault =
                 |file: &Arc<LiveFile>| matches!(&problem, rows::Error::Inexact { path, .. } if *path == file.path);
-            let Some(file) =
-                group.data.iter().find(|file| is_at_fault(file)).filter(|_| left_out.len() < MOST_LEFT_OUT).cloned()
-            else {
+            let can_go_without = group.work == Work::Data && left_out.len() < MOST_LEFT_OUT;
+            let Some(file) = group.data.iter().find(|file| can_go_without && is_at_fault(file)).cloned() else {
                 let label = group.types.label(&group.partition);
                 let place = if label.is_empty() { label } else { format!("in {label}, ") };
                 left_out.push((group.inputs().to_vec(), format!("{place}{problem}")));
-                return Ok(false);
+                return Ok(None);
             };
             left_out.push((vec![file.clone()], problem.to_string()));
             if !group.leave_out(&file) {
-                return Ok(false);
+                return Ok(None);
             }
         }
     }
@@ -159,55 +147,78 @@ impl Writer<'_> {
             Ok(files) => files,
             Err(problem) => return Ok(Err(problem)),
         };
-        let (rewriter, store, form, bytes) = (self.rewriter.clone(), store.clone(), group.form, group.input_bytes());
-        let share = memory::reserve(self.job, bytes, rewriter.memory_wanted(&files, bytes)).await?;
+        let (basis, store, work, bytes) = (self.basis.clone(), store.clone(), group.work, group.input_bytes());
+        let wanted = match (work, &basis.order) {
+            (Work::Data, Some(_)) => basis.data.memory_wanted_to_sort(&files, bytes),
+            (Work::Data, None) => basis.data.memory_wanted(&files, bytes),
+            (Work::Deletes(_), _) => basis.deletes.memory_wanted(&files, bytes),
+            (Work::Fold(_), _) => basis.deletes.memory_wanted(&files, group.estimate.bytes),
+        };
+        let share = resources::reserve(self.job, bytes, wanted).await?;
         let limits = Limits {
             target_bytes: group.origin.target_bytes.max(LEAST_FILE_BYTES),
             memory_bytes: share.bytes,
-            verifies: self.verifies,
-            copies: false,
+            verifies: basis.terms.verifies,
+            copies: basis.terms.method == Some(Method::Merge { copies: true }),
         };
-        let thread = tokio::task::spawn_blocking(move || {
+        on_a_thread(move || {
             let _share = share;
-            match form {
-                Some(form) => rewriter.merge_deletes(&store, &files, form, limits),
-                None => rewriter.merge(&store, &files, limits),
+            match (work.form(), &basis.order) {
+                (Some(form), _) => basis.deletes.merge_deletes(&store, &files, form, limits),
+                (None, Some(order)) => basis.data.sort(&store, &files, (order, resources::spill_folder()), limits),
+                (None, None) => basis.data.merge(&store, &files, limits),
             }
-        });
-        match thread.await.map_err(tokio::task::JoinError::try_into_panic) {
-            Ok(written) => Ok(written),
-            Err(Ok(panic)) => std::panic::resume_unwind(panic),
-            Err(Err(_)) => Err(JournalError::Stopped.into()),
-        }
+        })
+        .await
     }
 
-    fn path_maker(&self, group: &Group) -> impl Fn() -> String + Send + Sync + use<> {
+    /// Its new files are deletes of this `form`, or else data. The first may have a path that is reserved already.
+    pub(super) fn store(&self, group: &Group, form: Option<DeleteForm>, first_path: Option<String>) -> Arc<dyn Store> {
+        Arc::new(GroupStore {
+            table: self.basis.table.clone(),
+            journal: self.job.journal.clone(),
+            report: self.job.report.clone(),
+            outputs: self.outputs.clone(),
+            runtime: tokio::runtime::Handle::current(),
+            must_stop: self.must_stop.clone(),
+            first_path: Mutex::new(first_path),
+            new_path: Box::new(self.path_maker(group, form)),
+        })
+    }
+
+    fn path_maker(&self, group: &Group, form: Option<DeleteForm>) -> impl Fn() -> String + Send + Sync + use<> {
         let (basis, types, partition) = (self.basis.clone(), group.types.clone(), group.partition.clone());
-        let (origin, extension) = (group.origin, group.extension());
-        move || basis.path(&types, &partition, &origin.new_name(extension))
+        let origin = form.map_or(group.origin, |_| Origin { cause: Cause::Deletes, order: None, ..group.origin });
+        move || basis.path(&types, &partition, &origin.new_name(extension(form)))
     }
 
-    fn describe(&self, group: &Group, file: Written) -> Result<Arc<LiveFile>> {
+    pub(super) fn describe(
+        &self,
+        group: &Group,
+        written: Vec<Written>,
+        content: Content,
+        sequence: i64,
+    ) -> Result<Vec<Arc<LiveFile>>> {
         let statistics = |ColumnMetrics { id, size, values, nulls, nans, lower, upper }| {
             (id, Statistics { counts: [size, values, nulls, nans], bounds: [lower, upper] })
         };
-        let newest_delete = group.deletes.iter().map(|file| file.entry.sequence).max();
-        let new = NewFile {
+        let new = |file: Written| NewFile {
             path: file.path,
-            content: if group.form.is_some() { Content::PositionDeletes } else { Content::Data },
+            content,
             partition: group.partition.clone(),
-            sequence: group.form.and(newest_delete).unwrap_or(self.sequence),
+            sequence,
             size: file.size,
             rows: file.rows as i64,
             columns: file.columns.into_iter().map(statistics).collect(),
             split_offsets: file.split_offsets,
+            sort_order_id: self.basis.order_id.filter(|_| content == Content::Data),
             referenced: file.target,
             vector: file.vector,
         };
-        Ok(Arc::new(self.basis.table.describe(new)?))
+        written.into_iter().map(|file| Ok(Arc::new(self.basis.table.describe(new(file).into())?))).collect()
     }
 
-    fn error_of(&self, error: rows::Error) -> Error {
+    pub(super) fn error_of(&self, error: rows::Error) -> Error {
         match error {
             rows::Error::Store(cause) => {
                 cause.downcast().map_or_else(|other| Error::Refused(other.to_string()), |own| *own)
@@ -219,7 +230,20 @@ impl Writer<'_> {
                 .map_or_else(|error| error, |place| lake::Error::Corrupt { place, problem })
                 .into(),
             rows::Error::Mismatch(problem) => Error::Mismatch(problem),
+            spill @ rows::Error::Spill { .. } => Error::Refused(format!(
+                "{spill}; give the worker a --spill-dir with more room, or sort less at once with {}",
+                names::TASK_SIZE.name
+            )),
             other => Error::Refused(other.to_string()),
         }
+    }
+}
+
+/// Keeps blocking work off the threads that send heartbeats.
+pub(super) async fn on_a_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(done) => Ok(done),
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        Err(Err(_)) => Err(JournalError::Stopped.into()),
     }
 }

@@ -1,5 +1,6 @@
-//! `rewrite-data-files`: merges small data files, and applies their deletes.
+//! `rewrite-data-files`: merges small data files, applies their deletes, and sorts them.
 
+mod folds;
 mod triggers;
 
 use std::cmp::Reverse;
@@ -8,18 +9,23 @@ use std::sync::Arc;
 
 use icesweep_lake::manifest::Partition;
 use icesweep_lake::manifest::replace::{LiveFile, PartitionTypes, Statistics};
-use icesweep_rows::{self as rows, ColumnMetrics, Filter, Rewriter};
+use icesweep_rows::{ColumnMetrics, Filter, SortOrder};
 use icesweep_settings::{Settings, names, quote};
 
+use self::folds::Folds;
 use self::triggers::{Candidate, Rules, Verdict};
-use super::rewrite::basis::{Basis, size_property};
-use super::rewrite::contents::Contents;
-use super::rewrite::delete_index::DeleteIndex;
-use super::rewrite::files::{Choice, Planner, RewriteFiles};
-use super::rewrite::group::{Estimate, Group, partition_values, rows_of};
+use super::rewrite::basis::{Basis, Method, size_property};
+use super::rewrite::files::RewriteFiles;
+use super::rewrite::group::{Estimate, Group, USUAL_GROUP_BYTES, Work, old_entry, partition_values, rows_of};
 use super::rewrite::origin::Origin;
+use super::rewrite::plan::choice::{Choice, Planner};
+use super::rewrite::plan::contents::Contents;
+use super::rewrite::plan::delete_index::DeleteIndex;
 use crate::journal::keep_reason::KeepReason;
 use crate::{Error, Job, Mode, Result};
+
+/// Only the outputs of one group are in order with each other. It must fit on the disk that sorts spill to.
+const USUAL_SORT_BYTES: u64 = 16 << 30;
 
 pub(super) type RewriteDataFiles = RewriteFiles<DataFiles>;
 
@@ -27,20 +33,32 @@ pub(super) struct DataFiles {
     basis: Arc<Basis>,
     rules: Rules,
     filter: Option<Filter>,
+    folds: Option<Folds>,
 }
 
 /// A data file, what the rules go by, and its rows that position deletes leave.
 type Assessed<'a> = (&'a Arc<LiveFile>, Candidate, u64);
 
 impl Planner for DataFiles {
+    fn method(settings: &Settings, has_sort_order: bool) -> Result<Option<Method>> {
+        let (strategy, order) = strategy_and_order(settings)?;
+        Ok(Some(match strategy.map_or(has_sort_order || order.is_some(), |strategy| strategy == "sort") {
+            true => Method::Sort(order),
+            // Whoever asks for every file wants each encoded anew.
+            false => Method::Merge { copies: !settings.flag(&names::REWRITE_ALL)? },
+        }))
+    }
+
     fn new(job: &Job, settings: &Settings, basis: &Arc<Basis>) -> Result<Option<Self>> {
         let target_bytes = match settings.optional(&names::TARGET_SIZE, Settings::size)? {
             Some(bytes) => bytes,
             None => size_property(&basis.table, "write.target-file-size-bytes", 128 << 20)?,
         };
+        let usual_bytes = if basis.order.is_some() { USUAL_SORT_BYTES } else { USUAL_GROUP_BYTES };
+        let folds = Folds::new(job, settings, basis)?;
         let rules = Rules {
             target_bytes,
-            group_bytes: settings.size(&names::TASK_SIZE)?,
+            group_bytes: settings.optional(&names::TASK_SIZE, Settings::size)?.unwrap_or(usual_bytes),
             fragment_bytes: target_bytes / settings.count(&names::FRAGMENT_RATIO)?,
             small_bytes: (target_bytes as f64 * settings.ratio(&names::SMALL_RATIO)?) as u64,
             minor_count: settings.count(&names::MINOR_COUNT)?,
@@ -49,13 +67,11 @@ impl Planner for DataFiles {
             full_interval_ms: settings.signed_millis(&names::FULL_INTERVAL)?,
             full_takes_all: settings.flag(&names::FULL_TAKES_ALL)?,
             takes_all: settings.flag(&names::REWRITE_ALL)?,
+            sorts_large_files: strategy_and_order(settings)? != (None, None),
+            folds: folds.is_some(),
             is_scheduled: job.mode == Mode::Scheduled,
         };
-        Ok(Some(DataFiles { basis: basis.clone(), rules, filter: filter_of(settings, basis)? }))
-    }
-
-    fn rewriter(Basis { table, schema, sort_columns, .. }: &Basis) -> rows::Result<Rewriter> {
-        Rewriter::of_data(schema.clone(), &table.metadata.properties, sort_columns, table.metadata.format_version >= 3)
+        Ok(Some(DataFiles { basis: basis.clone(), rules, filter: filter_of(settings, basis)?, folds }))
     }
 
     fn selects(&self, file: &LiveFile, types: &PartitionTypes) -> bool {
@@ -69,104 +85,123 @@ impl Planner for DataFiles {
     }
 
     fn choose(&self, job: &Job, contents: &Contents, choice: &mut Choice) {
-        let index = DeleteIndex::of(contents);
-        let mut partitions: HashMap<&Partition, Vec<Assessed<'_>>> = HashMap::new();
-        for file in contents.selected() {
-            let Some(types) = contents.types.get(&file.entry.partition.spec_id) else {
-                choice.keep(file, KeepReason::UnknownSpec);
+        let (index, order) = (DeleteIndex::of(contents), self.basis.order.as_ref().map(SortOrder::digest));
+        // A group that is redone has met its trigger already.
+        let rules = Rules { is_scheduled: self.rules.is_scheduled && choice.redone.is_none(), ..self.rules.clone() };
+        let mut partitions: HashMap<&Partition, Vec<&Arc<LiveFile>>> = HashMap::new();
+        contents.selected().for_each(|file| partitions.entry(&file.entry.partition).or_default().push(file));
+        let mut staying = Vec::new();
+        for (partition, mut files) in partitions {
+            let Some(types) = contents.types.get(&partition.spec_id) else {
+                files.iter().for_each(|file| choice.keep(file, KeepReason::UnknownSpec));
                 continue;
             };
-            match assess(file, &index) {
-                Ok(assessed) if choice.may_take(file, types) => {
-                    partitions.entry(&file.entry.partition).or_default().push(assessed)
-                }
-                Ok(_) => {}
-                Err(reason) => choice.keep(file, reason),
-            }
-        }
-        for mut files in partitions.into_values() {
             // Files that were written together tend to hold rows that are read together.
-            files.sort_by_key(|(file, ..)| file.entry.sequence);
+            files.sort_by_key(|file| file.entry.sequence);
+            let all_rows = files.iter().fold(0, |sum: u64, file| sum.saturating_add(rows_of(file)));
+            let assess =
+                |file| self.assess(file, &index, all_rows, order).map_err(|reason| choice.keep(file, reason)).ok();
+            let files: Vec<Assessed<'_>> = files.into_iter().filter_map(assess).collect();
+            let (files, others): (Vec<_>, Vec<_>) = files.into_iter().partition(|(file, ..)| {
+                choice.may_take(&old_entry(file, types))
+                    && choice.redone.as_ref().is_none_or(|own| own.contains(&file.path))
+            });
             let candidates: Vec<Candidate> = files.iter().map(|(_, candidate, _)| *candidate).collect();
-            let equality_files = index.equalities(files[0].0).files;
-            let (cause, taken) = match self.rules.judge(&candidates, equality_files, job.now_ms) {
+            let equality_files = files.first().map_or(0, |(oldest, ..)| index.equalities(oldest).files);
+            let (cause, taken) = match rules.judge(&candidates, equality_files, job.now_ms) {
                 Verdict::Take(cause, taken) => (Some(cause), taken),
                 Verdict::WaitUntil(time_ms) => {
-                    choice.next_due_ms = choice.next_due_ms.min(time_ms);
+                    choice.next_due_ms = Some(choice.next_due_ms.map_or(time_ms, |other| other.min(time_ms)));
                     (None, Vec::new())
                 }
             };
-            for (_, (file, candidate, _)) in files.iter().enumerate().filter(|(at, _)| taken.binary_search(at).is_err())
-            {
-                if candidate.has_deletes {
-                    choice.keep(file, KeepReason::FewDeletes);
-                }
+            let left = files.iter().enumerate().filter(|(at, _)| taken.binary_search(at).is_err()).map(|(_, one)| one);
+            for (file, ..) in left.clone().filter(|(_, candidate, _)| candidate.has_deletes) {
+                choice.keep(file, KeepReason::FewDeletes);
+            }
+            if cause.is_some() || !rules.is_scheduled {
+                staying.extend(left.chain(&others).map(|(file, ..)| *file));
             }
             if let Some(cause) = cause {
-                let origin = Origin { cause, time_ms: job.now_ms, target_bytes: self.rules.target_bytes };
-                self.add_groups(taken.into_iter().map(|at| files[at]).collect(), origin, contents, &index, choice);
+                let origin = Origin { cause, time_ms: choice.time_ms, target_bytes: rules.target_bytes, order };
+                let (taken, sequence) = (taken.into_iter().map(|at| files[at]).collect(), choice.sequence);
+                self.add_groups(
+                    taken,
+                    &|| Group::new(Work::Data, (partition, types), sequence, origin),
+                    &index,
+                    choice,
+                );
             }
         }
         choice.groups.sort_by_cached_key(|group| {
             (Reverse(group.data.len() + group.deletes.len()), group.types.label(&group.partition))
         });
+        if let Some(folds) = &self.folds {
+            folds.add_groups(staying, contents, &index, choice);
+        }
     }
 }
 
 impl DataFiles {
     fn add_groups(
         &self,
-        files: Vec<Assessed<'_>>,
-        origin: Origin,
-        contents: &Contents,
+        mut files: Vec<Assessed<'_>>,
+        empty: &dyn Fn() -> Group,
         index: &DeleteIndex<'_>,
         choice: &mut Choice,
     ) {
-        let mut rest = &files[..];
-        for length in self.rules.group_lengths(&files.iter().map(|(_, file, _)| file.size).collect::<Vec<_>>()) {
+        let lengths = self.rules.group_lengths(&files.iter().map(|(_, file, _)| file.size).collect::<Vec<_>>());
+        let mut rest = &mut files[..];
+        for length in lengths {
             let own;
-            (own, rest) = rest.split_at(length);
+            (own, rest) = rest.split_at_mut(length);
+            // Those that may be copied go first, so that the rest fill whole row groups.
+            own.sort_by_key(|(_, file, _)| {
+                file.has_deletes || !self.basis.data.may_copy(file.size, self.rules.target_bytes)
+            });
             let data: Vec<Arc<LiveFile>> = own.iter().map(|(file, ..)| Arc::clone(file)).collect();
-            let partition = data[0].entry.partition.clone();
-            let (Ok(deletes), Some(types)) =
-                (index.applying_to(&data), contents.types.get(&partition.spec_id).cloned())
-            else {
-                continue;
-            };
+            let Ok(deletes) = index.applying_to(&data) else { continue };
             let bytes: f64 =
                 own.iter().map(|(_, file, left)| file.size as f64 * *left as f64 / file.rows.max(1) as f64).sum();
             let rows = own.iter().fold(0, |sum: u64, (.., left)| sum.saturating_add(*left));
-            let estimate = Estimate::cut_at(origin.target_bytes, bytes as u64, rows);
+            let estimate = Estimate::cut_at(self.rules.target_bytes, bytes as u64, rows);
             let with_deletes =
                 own.iter().filter(|(_, file, _)| file.has_deletes).map(|(file, ..)| Arc::clone(file)).collect();
-            choice.groups.push(Group {
-                with_deletes,
-                partition,
-                types,
-                data,
-                deletes,
-                form: None,
-                origin,
-                estimate,
-                outputs: Vec::new(),
-            });
+            choice.groups.push(Group { with_deletes, data, deletes, estimate, ..empty() });
         }
+    }
+
+    /// `all_rows` are those of its partition, and `order` is the digest of the order that is wanted.
+    fn assess<'a>(
+        &self,
+        file: &'a Arc<LiveFile>,
+        index: &DeleteIndex<'a>,
+        all_rows: u64,
+        order: Option<u32>,
+    ) -> Result<Assessed<'a>, KeepReason> {
+        let (positions, equalities, rows) = (index.positions(file)?, index.equalities(file), rows_of(file));
+        if !file.is_parquet() || equalities.has_other_format {
+            return Err(KeepReason::NotParquet);
+        }
+        let origin = Origin::of(file.entry.place.name());
+        let is_in_tables_order = self.basis.order_id.is_some() && file.sort_order_id() == self.basis.order_id;
+        let keys = (equalities.rows as f64 * rows as f64 / all_rows.max(1) as f64).ceil() as u64;
+        let candidate = Candidate {
+            size: file.entry.size,
+            rows,
+            deleted_rows: positions.rows.saturating_add(keys),
+            has_deletes: positions.files.len() + equalities.files > 0,
+            has_equality_deletes: equalities.files > 0,
+            is_unsorted: order.is_some() && !is_in_tables_order && origin.is_none_or(|origin| origin.order != order),
+            origin,
+        };
+        Ok((file, candidate, rows.saturating_sub(positions.rows)))
     }
 }
 
-fn assess<'a>(file: &'a Arc<LiveFile>, index: &DeleteIndex<'a>) -> Result<Assessed<'a>, KeepReason> {
-    let (positions, equalities, rows) = (index.positions(file)?, index.equalities(file), rows_of(file));
-    if !file.is_parquet() || equalities.has_other_format {
-        return Err(KeepReason::NotParquet);
-    }
-    let candidate = Candidate {
-        size: file.entry.size,
-        rows,
-        deleted_rows: positions.rows.saturating_add(equalities.rows),
-        has_deletes: positions.files.len() + equalities.files > 0,
-        origin: Origin::of(file.entry.place.name()),
-    };
-    Ok((file, candidate, rows.saturating_sub(positions.rows)))
+fn strategy_and_order(settings: &Settings) -> Result<(Option<&'static str>, Option<String>)> {
+    let order = Some(settings.text(&names::REWRITE_ORDER)?).filter(|text| !text.is_empty());
+    Ok((settings.optional(&names::REWRITE_STRATEGY, Settings::choice)?, order))
 }
 
 fn filter_of(settings: &Settings, basis: &Basis) -> Result<Option<Filter>> {

@@ -2,13 +2,19 @@
 
 use crate::actions::rewrite::origin::{self, Cause, Origin};
 
+/// So that a group fits in a task.
+const MOST_FILES_IN_GROUP: usize = 50_000;
+
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Candidate {
     pub size: u64,
     pub rows: u64,
-    /// At most, since an equality delete may match none.
+    /// With its share of the keys that equality deletes name in its partition.
     pub deleted_rows: u64,
     pub has_deletes: bool,
+    pub has_equality_deletes: bool,
+    /// The run sorts, and the file is not known to be in that order.
+    pub is_unsorted: bool,
     pub origin: Option<Origin>,
 }
 
@@ -25,13 +31,16 @@ pub(super) struct Rules {
     pub full_interval_ms: i64,
     pub full_takes_all: bool,
     pub takes_all: bool,
+    /// Only if a sort is asked for by name: few writers record that their files are in the table's order.
+    pub sorts_large_files: bool,
+    pub folds: bool,
     /// A run that is asked for waits for no count or interval.
     pub is_scheduled: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
-    /// The positions of the files.
+    /// The positions of the files. There are none if only a fold is due.
     Take(Cause, Vec<usize>),
     WaitUntil(i64),
 }
@@ -47,6 +56,8 @@ impl Rules {
             file.has_deletes
                 && (self.major_ratio == 0.0 || file.deleted_rows as f64 > self.major_ratio * file.rows as f64)
         };
+        let needs_sort = |file: &Candidate| file.is_unsorted && (self.sorts_large_files || is_small(file));
+        let is_major = |file: &Candidate| is_small(file) || is_worn(file) || needs_sort(file);
         let is_foreign = |file: &Candidate| origin::is_foreign(file.origin, self.target_bytes);
         let those = |wanted: &dyn Fn(&Candidate) -> bool| files.iter().filter(|file| wanted(file)).collect::<Vec<_>>();
         let has_work =
@@ -59,12 +70,8 @@ impl Rules {
             });
         }
         if !self.is_scheduled {
-            let is_due = has_work(&small) || files.iter().any(is_worn);
-            return if is_due {
-                take(Cause::Major, &|file| is_small(file) || is_worn(file))
-            } else {
-                Verdict::WaitUntil(i64::MAX)
-            };
+            let is_due = has_work(&small) || files.iter().any(|file| is_worn(file) || needs_sort(file));
+            return if is_due { take(Cause::Major, &is_major) } else { Verdict::WaitUntil(i64::MAX) };
         }
 
         let due = |cause: Cause, interval_ms: i64| {
@@ -75,23 +82,28 @@ impl Rules {
         let needs_full = has_work(&small) || files.iter().any(|file| file.has_deletes);
         let full_ms = if needs_full { due(Cause::Full, self.full_interval_ms) } else { i64::MAX };
         if full_ms <= now_ms {
-            return take(Cause::Full, &|file| self.full_takes_all || is_small(file) || file.has_deletes);
+            return take(Cause::Full, &|file| self.full_takes_all || is_major(file) || file.has_deletes);
         }
         let undersized = those(&|file| is_small(file) && !is_fragment(file));
         let fill_a_file =
             undersized.iter().fold(0, |sum: u64, file| sum.saturating_add(file.size)) >= self.target_bytes;
         if (fill_a_file && self.are_worth_merging(&undersized))
-            || files.iter().any(|file| !is_fragment(file) && is_worn(file))
+            || files.iter().any(|file| (!is_fragment(file) && is_worn(file)) || (!is_small(file) && needs_sort(file)))
         {
-            return take(Cause::Major, &|file| is_small(file) || is_worn(file));
+            return take(Cause::Major, &is_major);
         }
+        let can_fold = self.folds && files.iter().any(|file| !is_fragment(file) && file.has_equality_deletes);
+        let can_merge = has_work(&fragments);
         let minor_ms = match fragments.len() + equality_files {
-            _ if !has_work(&fragments) => i64::MAX,
+            _ if !can_merge && !can_fold => i64::MAX,
             count if count as u64 >= self.minor_count => i64::MIN,
-            1 if !is_worn(fragments[0]) => i64::MAX,
+            1 if !fragments.iter().copied().any(is_worn) => i64::MAX,
             _ => due(Cause::Minor, self.minor_interval_ms),
         };
-        if minor_ms <= now_ms { take(Cause::Minor, &is_fragment) } else { Verdict::WaitUntil(minor_ms.min(full_ms)) }
+        match minor_ms <= now_ms {
+            true => take(Cause::Minor, &|file| can_merge && is_fragment(file)),
+            false => Verdict::WaitUntil(minor_ms.min(full_ms)),
+        }
     }
 
     /// Files that one run has left apart stay apart, or a rewrite could trigger the next for ever.
@@ -109,7 +121,7 @@ impl Rules {
         let (mut lengths, mut length, mut bytes) = (Vec::new(), 0, 0u64);
         for size in sizes {
             (length, bytes) = (length + 1, bytes.saturating_add(weight(*size)));
-            if bytes >= self.group_bytes.max(self.target_bytes) {
+            if bytes >= self.group_bytes.max(self.target_bytes) || length == MOST_FILES_IN_GROUP {
                 lengths.push(length);
                 (length, bytes) = (0, 0);
             }
@@ -139,6 +151,8 @@ mod tests {
         full_interval_ms: -1,
         full_takes_all: true,
         takes_all: false,
+        sorts_large_files: false,
+        folds: true,
         is_scheduled: true,
     };
     const ASKED: Rules = Rules { is_scheduled: false, ..SCHEDULED };
@@ -152,7 +166,7 @@ mod tests {
     }
 
     fn ours(size: u64, cause: Cause, time_ms: i64) -> Candidate {
-        Candidate { origin: Some(Origin { cause, time_ms, target_bytes: 800 }), ..file(size) }
+        Candidate { origin: Some(Origin { cause, time_ms, target_bytes: 800, order: None }), ..file(size) }
     }
 
     #[test]
@@ -172,6 +186,25 @@ mod tests {
             assert_eq!(rules.judge(&[worn(700, 10), file(10)], 0, 0), NEVER);
             assert_eq!(rules.judge(&[worn(700, 11), file(10), file(700)], 0, 0), Take(Cause::Major, vec![0, 1]));
             assert_eq!(Rules { major_ratio: 0.0, ..rules }.judge(&[worn(700, 0)], 0, 0), Take(Cause::Major, vec![0]));
+        }
+    }
+
+    #[test]
+    fn equality_deletes_of_large_files_make_a_minor_rewrite_due() {
+        let files = [Candidate { has_equality_deletes: true, ..worn(700, 1) }, ours(10, Cause::Minor, 1_000)];
+        assert_eq!(SCHEDULED.judge(&files, 2, 1_000), WaitUntil(1_050));
+        assert_eq!(SCHEDULED.judge(&files, 3, 1_000), Take(Cause::Minor, vec![]));
+        assert_eq!(SCHEDULED.judge(&files[..1], 1, 1_000), NEVER);
+        assert_eq!(Rules { folds: false, ..SCHEDULED }.judge(&files, 3, 1_000), NEVER);
+    }
+
+    #[test]
+    fn large_files_are_sorted_only_if_that_is_asked_for_by_name() {
+        let files = [700, 10].map(|size| Candidate { is_unsorted: true, ..file(size) });
+        assert_eq!([ASKED, SCHEDULED].map(|rules| rules.judge(&files, 0, 0)), [Take(Cause::Major, vec![1]), NEVER]);
+        for rules in [ASKED, SCHEDULED].map(|rules| Rules { sorts_large_files: true, ..rules }) {
+            assert_eq!(rules.judge(&files, 0, 0), Take(Cause::Major, vec![0, 1]));
+            assert_eq!(rules.judge(&[file(700), file(10)], 0, 0), NEVER);
         }
     }
 

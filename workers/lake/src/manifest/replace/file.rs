@@ -16,7 +16,7 @@ use crate::{Place, Result, Table, blocking};
 
 /// Format v1 requires it, and nothing reads it.
 const BLOCK_SIZE: i64 = 64 << 20;
-const MAPS: usize = 6;
+pub(super) const MAPS: usize = 6;
 
 #[derive(Debug, Clone)]
 pub struct LiveFile {
@@ -29,10 +29,10 @@ pub struct LiveFile {
     pub file_size: u64,
     /// Its own, or the one that it inherits.
     pub first_row_id: Option<i64>,
-    snapshot_id: Option<i64>,
-    file_sequence: Option<i64>,
+    pub(super) snapshot_id: Option<i64>,
+    pub(super) file_sequence: Option<i64>,
     /// The Avro of each field of [`PASSED_ON`], without the mark that says whether it is null.
-    passed_on: Box<[Option<Vec<u8>>; PASSED_ON.len()]>,
+    pub(super) passed_on: Box<[Option<Vec<u8>>; PASSED_ON.len()]>,
 }
 
 /// A file's place, a vector's offset, and the data sequence number.
@@ -47,22 +47,6 @@ pub struct Statistics {
     pub bounds: [Option<Vec<u8>>; 2],
 }
 
-/// A Parquet file or a deletion vector that a rewrite has written.
-pub struct NewFile {
-    pub path: String,
-    pub content: Content,
-    pub partition: Partition,
-    pub sequence: i64,
-    pub size: u64,
-    pub rows: i64,
-    /// By field id.
-    pub columns: Vec<(i32, Statistics)>,
-    pub split_offsets: Vec<i64>,
-    pub referenced: Option<String>,
-    /// Its offset and length.
-    pub vector: Option<(u64, u64)>,
-}
-
 impl Table {
     pub async fn read_live_files(
         &self,
@@ -73,62 +57,13 @@ impl Table {
         let (listed, types, locator) = (listed.clone(), types.cloned(), self.locator.clone());
         blocking(move || read_all(&contents, &listed, types.as_deref(), &locator)).await
     }
-
-    pub fn describe(&self, new: NewFile) -> Result<LiveFile> {
-        let mut passed_on: [Option<Vec<u8>>; PASSED_ON.len()] = Default::default();
-        for (index, map) in passed_on[..MAPS].iter_mut().enumerate() {
-            let (mut count, mut pairs) = (0, Vec::new());
-            for (id, Statistics { counts, bounds }) in &new.columns {
-                let mut value = Vec::new();
-                match counts.get(index) {
-                    Some(number) => number.iter().for_each(|number| put_long(&mut value, *number)),
-                    None => bounds[index - counts.len()].iter().for_each(|bound| put_bytes(&mut value, bound)),
-                }
-                if !value.is_empty() {
-                    put_long(&mut pairs, (*id).into());
-                    pairs.extend(value);
-                    count += 1;
-                }
-            }
-            *map = new.vector.is_none().then(|| list_of(count, &pairs));
-        }
-        let mut offsets = Vec::new();
-        new.split_offsets.iter().for_each(|offset| put_long(&mut offsets, *offset));
-        passed_on[slot(entry::SPLIT_OFFSETS)] =
-            new.vector.is_none().then(|| list_of(new.split_offsets.len(), &offsets));
-        let entry = FileEntry {
-            place: self.locate(&new.path)?,
-            size: new.vector.map_or(new.size, |(_, length)| length),
-            content: new.content,
-            rows: new.rows,
-            sequence: new.sequence,
-            partition: new.partition,
-            bounds: Bounds::default(),
-            referenced: new.referenced,
-            offset: new.vector.map(|(offset, _)| offset as i64),
-            is_parquet: new.vector.is_none(),
-            position: 0,
-        };
-        let format = if entry.is_parquet { "PARQUET" } else { "PUFFIN" }.to_owned();
-        let (first_row_id, snapshot_id, file_sequence, passed_on) = (None, None, None, Box::new(passed_on));
-        Ok(LiveFile {
-            entry,
-            path: new.path,
-            format,
-            file_size: new.size,
-            first_row_id,
-            snapshot_id,
-            file_sequence,
-            passed_on,
-        })
-    }
 }
 
-fn slot(id: i64) -> usize {
+pub(super) fn slot(id: i64) -> usize {
     PASSED_ON.iter().position(|known| *known == id).unwrap_or(0)
 }
 
-fn list_of(count: usize, items: &[u8]) -> Vec<u8> {
+pub(super) fn list_of(count: usize, items: &[u8]) -> Vec<u8> {
     let mut list = Vec::with_capacity(items.len() + 4);
     put_list(&mut list, (count, items));
     list
@@ -150,6 +85,10 @@ impl LiveFile {
     pub fn equality_ids(&self) -> Vec<i32> {
         let mut input = Input(self.passed_on[slot(entry::EQUALITY_IDS)].as_deref().unwrap_or_default());
         (0..input.long().unwrap_or(0)).filter_map(|_| input.long().ok()?.try_into().ok()).collect()
+    }
+
+    pub fn sort_order_id(&self) -> Option<i64> {
+        Input(self.passed_on[slot(entry::SORT_ORDER_ID)].as_deref()?).long().ok()
     }
 
     pub fn statistics(&self, column_id: i32) -> Statistics {

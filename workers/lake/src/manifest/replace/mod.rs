@@ -9,11 +9,13 @@ mod file;
 mod listed;
 mod merge;
 mod partition;
+mod portable;
 mod snapshot;
 mod writer;
 
-pub use self::file::{FileId, LiveFile, NewFile, Statistics};
+pub use self::file::{FileId, LiveFile, Statistics};
 pub use self::listed::ListedManifest;
 pub use self::merge::{Merge, Merged, Scribe};
 pub use self::partition::{PartitionType, PartitionTypes};
+pub use self::portable::{NewFile, PortableFile};
 pub use self::snapshot::Replacement;

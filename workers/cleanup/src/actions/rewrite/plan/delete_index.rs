@@ -8,7 +8,7 @@ use icesweep_lake::manifest::replace::LiveFile;
 use icesweep_lake::manifest::{Content, Partition};
 
 use super::contents::Contents;
-use super::group::rows_of;
+use crate::actions::rewrite::group::rows_of;
 use crate::journal::keep_reason::KeepReason;
 use crate::reachability::dangling::PathHash;
 

@@ -9,9 +9,9 @@ use icesweep_lake::metadata::{Change, NewSnapshot};
 use icesweep_lake::{Place, Table};
 use icesweep_settings::{duration, names};
 
-use super::basis::size_property;
-use super::contents::current_snapshot;
-use super::memory;
+use crate::actions::rewrite::basis::size_property;
+use crate::actions::rewrite::plan::contents::current_snapshot;
+use crate::actions::rewrite::resources;
 use crate::execute::outputs::Outputs;
 use crate::execute::pending_snapshots::{Recorded, settle};
 use crate::execute::{Committer, Proposal, old_versions};
@@ -21,6 +21,8 @@ use crate::reachability::retention::REWRITE_MARK;
 use crate::safety::{Guarded, reload};
 use crate::{Error, Job, Phase, Result};
 
+/// In the summary of each snapshot that a rewrite commits.
+pub(crate) const PROCESS_KEY: &str = "icesweep.process-id";
 /// What a manifest takes in memory, for each of its bytes.
 const MANIFEST_GROWTH: u64 = 16;
 
@@ -53,15 +55,15 @@ pub(crate) fn manifest_target(table: &Table) -> Result<u64> {
     size_property(table, "commit.manifest.target-size-bytes", 8 << 20)
 }
 
-/// Returns the journal's entries for what landed, which are none if writers left nothing to commit.
+/// `head` is the version that `rewrite` was last based on. Returns the journal's entries for what landed, which are
+/// none if writers left nothing to commit.
 pub(crate) async fn commit(
     job: &Job,
-    guarded: &Guarded,
+    (guarded, mut head): (&Guarded, Arc<Table>),
     outputs: &Outputs,
     rewrite: &mut impl Rewrite,
     started: Instant,
 ) -> Result<Vec<Entry>> {
-    let mut head = guarded.table.clone();
     if !job.catalog.is_head(&head).await? {
         head = reload(job, &head).await?;
         if !rewrite.rebase(job, &head).await? {
@@ -113,6 +115,9 @@ struct Replace<'a, R> {
 }
 
 impl<R: Rewrite> Proposal for Replace<'_, R> {
+    /// Giving up would throw much work away, and a stream can win many races in a row.
+    const TRIES: u32 = 40;
+
     async fn draft(&mut self, job: &Job, base: &Table) -> Result<Change> {
         let (edits, scribe) = (self.rewrite.edits(), &JobScribe { job, outputs: self.outputs });
         job.report.begin_in(Phase::Commit, "writing manifests", edits.iter().map(|edit| edit.manifests.len()).sum());
@@ -121,9 +126,8 @@ impl<R: Rewrite> Proposal for Replace<'_, R> {
         let mut earlier = std::mem::take(&mut self.merged);
         for Edit { types, holds_deletes, manifests, removed, added } in edits {
             let bytes: u64 = manifests.iter().fold(0, |sum, listed| sum.saturating_add(listed.size()));
-            let share =
-                memory::reserve(job, bytes, bytes.saturating_mul(MANIFEST_GROWTH).max(added.len() as u64 * 4_096))
-                    .await?;
+            let wanted = bytes.saturating_mul(MANIFEST_GROWTH).max(added.len() as u64 * 4_096);
+            let share = resources::reserve_at_once(bytes, wanted);
             let (snapshot_id, memory_bytes) = (self.snapshot_id, share.bytes);
             let merge = Merge {
                 types,
@@ -142,8 +146,7 @@ impl<R: Rewrite> Proposal for Replace<'_, R> {
             });
         }
         let parent = current_snapshot(base)?;
-        let summary =
-            [("snapshot.producer", REWRITE_MARK.to_owned()), ("icesweep.process-id", job.process_id.to_string())];
+        let summary = [("snapshot.producer", REWRITE_MARK.to_owned()), (PROCESS_KEY, job.process_id.to_string())];
         let replacement = Replacement {
             snapshot_id: self.snapshot_id,
             parent,

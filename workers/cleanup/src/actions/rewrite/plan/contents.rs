@@ -96,16 +96,16 @@ impl Contents {
     }
 
     /// No file has a higher one, and every later commit does.
-    pub(super) fn sequence(&self) -> i64 {
+    pub(crate) fn sequence(&self) -> i64 {
         let of_manifests = self.manifests.iter().map(ListedManifest::sequence);
         of_manifests.chain(self.files().map(|(_, file)| file.entry.sequence)).max().unwrap_or(0)
     }
 
-    pub(super) fn spec_of(&self, file: &LiveFile) -> Option<&Spec> {
+    pub(crate) fn spec_of(&self, file: &LiveFile) -> Option<&Spec> {
         self.layout.as_ref()?.spec(file.entry.partition.spec_id)
     }
 
-    pub(super) fn totals(&self) -> Totals {
+    pub(crate) fn totals(&self) -> Totals {
         let mut totals = Totals::default();
         self.files().for_each(|(_, file)| totals.count(&file.entry));
         totals

@@ -1,0 +1,73 @@
+//! Commits the tasks that have finished, in one snapshot.
+
+use std::collections::HashSet;
+use std::time::Instant;
+
+use icesweep_settings::names;
+
+use super::stored::{TaskResult, decode, encode, restore_basis};
+use crate::actions::maintenance::Context;
+use crate::actions::rewrite::commit::finished::Finished;
+use crate::actions::rewrite::commit::replace::{self, Rewrite};
+use crate::actions::rewrite::ledger::Ledger;
+use crate::actions::rewrite::plan::contents::Contents;
+use crate::actions::rewrite::writing::Writer;
+use crate::execute::outputs;
+use crate::journal::tasks::{Standing, Tasks};
+use crate::{Error, Job, Result};
+
+pub(crate) fn of_earlier_attempt(job: &Job) -> Option<&dyn Tasks> {
+    job.journal.tasks().filter(|tasks| tasks.is_split())
+}
+
+/// Returns the process's ledger, and the errors with which it is to end. The report says if it goes on.
+pub(crate) async fn commit_finished(
+    job: &Job,
+    context: &Context,
+    tasks: &dyn Tasks,
+    started: Instant,
+) -> Result<(Ledger, Vec<Error>)> {
+    let (guarded, mut standing) = (&context.guarded, tasks.read().await?);
+    let failure = standing.failure.take();
+    let goes_on = guarded.settings.flag(&names::PARTIAL_COMMIT)?;
+    if let Some(reason) = failure.clone().filter(|_| !goes_on).or(guarded.reason_not_to_commit()) {
+        tasks.cancel().await?;
+        return outputs::recover(job, guarded).await.and(Err(Error::Refused(reason)));
+    }
+    let (basis, types) = restore_basis(guarded.table.clone(), &standing.split.terms)?;
+    let (writer, mut ledger): (_, Ledger) = (Writer::new(job, basis), decode(&standing.split.ledger)?);
+    let Standing { has_open_tasks, finished: results, .. } = standing;
+    let outcome = async {
+        let (mut groups, mut reserved, mut incomplete) = (Vec::new(), Vec::new(), HashSet::new());
+        for (number, result) in results {
+            let result: TaskResult = decode(&result)?;
+            for group in result.groups {
+                match group.restore(&guarded.table, &types)? {
+                    Some(group) => groups.push((group, number)),
+                    None => _ = incomplete.insert(number),
+                }
+            }
+            ledger.absorb(result.ledger);
+            reserved.push((number, result.reserved));
+        }
+        let mut finished = Finished::new(&writer, (context.saved.as_deref(), &mut ledger), Contents::default(), groups);
+        let mut entries = Vec::new();
+        if !reserved.is_empty() && finished.rebase(job, &guarded.table).await? {
+            let base = (guarded, guarded.table.clone());
+            entries = replace::commit(job, base, &writer.outputs, &mut finished, started).await?;
+            job.report.note("verified", writer.basis.terms.verifies);
+        }
+        incomplete.extend(finished.close(entries));
+        // The files of the others are deleted only once the table is seen not to name them.
+        reserved.retain(|(number, _)| !incomplete.contains(number));
+        let committed = reserved.iter().map(|(number, _)| *number).collect();
+        tasks.settle(encode(&ledger)?, committed, incomplete.into_iter().collect()).await?;
+        outputs::release(job, &reserved.into_iter().flat_map(|(_, names)| names).collect::<Vec<_>>()).await
+    };
+    outcome.await.and(writer.outputs.close(job, guarded).await)?;
+    if has_open_tasks {
+        job.report.await_tasks();
+    }
+    let faults = failure.into_iter().chain(ledger.failed_files.first().cloned()).map(Error::Refused).collect();
+    Ok((ledger, faults))
+}
