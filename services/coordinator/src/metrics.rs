@@ -57,7 +57,7 @@ pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
             gauge("queue_ready", "PENDING processes that could start now, at most one a table."),
             gauge("queue_oldest_age_seconds", "How long the oldest ready process has waited."),
             gauge("processes_running", "Processes that a worker holds."),
-            gauge("slots_wanted", "Processes that are running or ready: what to scale workers by."),
+            gauge("slots_wanted", "Processes and tasks that are running or ready: what to scale workers by."),
             gauge("workers", "Live workers."),
             gauge("buckets_unowned", "Buckets that no live coordinator owns."),
             gauge("pauses", "Pauses in force."),

@@ -8,9 +8,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use icesweep_cleanup::Report;
+use icesweep_cleanup::journal::JournalError;
 use icesweep_proto::v1::{Directive, JobPulse, Lease, Progress};
 use tokio::sync::watch;
 use tokio::time::Instant;
+use tonic::{Code, Status};
 
 const TRUST_MARGIN: Duration = Duration::from_secs(1);
 
@@ -89,6 +91,15 @@ impl Attempt {
 
     pub(crate) fn stop(&self, reason: Stop) {
         self.standing.send_modify(|standing| standing.stop = standing.stop.max(Some(reason)));
+    }
+
+    /// What a coordinator's refusal means for the job.
+    pub(crate) fn refused(&self, status: &Status) -> JournalError {
+        if status.code() != Code::Aborted {
+            return JournalError::Failed(status.message().to_owned());
+        }
+        self.stop(Stop::Revoked);
+        JournalError::Stopped
     }
 
     /// Its job is over, and only the report of that is left.

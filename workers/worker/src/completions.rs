@@ -31,9 +31,12 @@ impl Completions {
 }
 
 async fn report(link: Link, mut receiver: mpsc::UnboundedReceiver<Waiting>) {
-    let mut waiting = Vec::new();
-    while receiver.recv_many(&mut waiting, MOST_AT_ONCE).await > 0 {
-        let (requests, _answered_when_dropped): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
+    let mut waiting: Vec<Waiting> = Vec::new();
+    while !waiting.is_empty() || receiver.recv_many(&mut waiting, MOST_AT_ONCE).await > 0 {
+        // A task's result can be large, so a report has at most one.
+        let first_task = waiting.iter().position(|(request, _)| !request.task_result.is_empty());
+        let count = first_task.map_or(waiting.len(), |position| position + 1);
+        let (requests, _answered_when_dropped): (Vec<_>, Vec<_>) = waiting.drain(..count).unzip();
         let request = BatchCompleteRequest { requests };
         match link.call(async |mut client| client.batch_complete(request.clone()).await).await {
             Ok(response) => response.stale.iter().for_each(|lease| {

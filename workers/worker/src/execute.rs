@@ -10,7 +10,7 @@ use icesweep_lake::storage::Access;
 use icesweep_lake::{self as lake, Traffic, catalog};
 use icesweep_proto::v1::attempt::Outcome;
 use icesweep_proto::v1::job::Work;
-use icesweep_proto::v1::{CompleteRequest, ErrandResult, Failure, Job, ProcessWork};
+use icesweep_proto::v1::{CompleteRequest, Failure, Job, ProcessWork};
 use icesweep_proto::{fit_message, time};
 use icesweep_runtime::now_ms;
 use icesweep_runtime::trace::SpanRef;
@@ -19,6 +19,7 @@ use icesweep_settings::{Action, Properties, Settings, cause_chain, duration};
 use crate::attempt::{Attempt, Stop};
 use crate::journal::RemoteJournal;
 use crate::link::Link;
+use crate::tasks::RemoteTasks;
 use crate::telemetry::{self, METRICS};
 use crate::{inspections, wire};
 
@@ -28,7 +29,8 @@ const STOP_GRACE: Duration = Duration::from_millis(250);
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(60);
 
 enum End {
-    Done(ErrandResult),
+    /// With what it has to say.
+    Done(Box<CompleteRequest>),
     Failed(Failure, String),
     Stopped,
 }
@@ -40,23 +42,25 @@ pub(crate) async fn run(job: Job, attempt: Arc<Attempt>, link: Link, access: Acc
     let table = job.source.as_ref().map(|source| source.name.clone()).unwrap_or_default();
     let action = match &job.work {
         Some(Work::Process(work)) => work.action.clone(),
+        Some(Work::Task(work)) => work.action.clone(),
         _ => "errand".to_owned(),
     };
-    let (span, start_ms) = (SpanRef::parse(&job.traceparent), now_ms());
+    let (span, start_ms, task) = (SpanRef::parse(&job.traceparent), now_ms(), (lease.task != 0).then_some(lease.task));
     let trace = span.as_ref().map(SpanRef::trace_id);
     if !lease.errand {
-        tracing::info!(process = %id, attempt = number, table, action, trace, "job started");
+        tracing::info!(process = %id, attempt = number, task, table, action, trace, "job started");
         attempt.report.begin("loading the table", 0);
     }
     let end = supervise(job, attempt.clone(), link, access).await;
     if let Some(span) = span {
-        telemetry::export_stages(span.attempt(number), &attempt.report.phased_stages(), now_ms());
+        let parent = task.map_or(span.attempt(number), |task| telemetry::export_task(span, (task, number), start_ms));
+        telemetry::export_stages(parent, &attempt.report.phased_stages(), now_ms());
     }
 
     let mut request = CompleteRequest { lease: Some(lease), ..Default::default() };
     let (outcome, message) = match (end, attempt.stop_reason()) {
-        (End::Done(result), _) => {
-            request.errand_result = Some(result);
+        (End::Done(results), _) => {
+            request = CompleteRequest { lease: Some(lease), awaits_tasks: attempt.report.awaits_tasks(), ..*results };
             request.rest = attempt.report.idle().map(wire::idle);
             (Outcome::Succeeded, String::new())
         }
@@ -68,17 +72,18 @@ pub(crate) async fn run(job: Job, attempt: Arc<Attempt>, link: Link, access: Acc
         (End::Stopped, Some(Stop::Paused)) => (Outcome::HandedBack, "deleting was paused".to_owned()),
         (End::Stopped, Some(Stop::Shutdown) | None) => (Outcome::HandedBack, "the worker was shut down".to_owned()),
         (End::Stopped, Some(Stop::Revoked)) => {
-            tracing::warn!(process = %id, attempt = number, table, action, trace, "job stopped: its lease was lost");
+            tracing::warn!(process = %id, attempt = number, task, table, action, trace, "job stopped: its lease was lost");
             METRICS.lease_losses.with_label_values::<&str>(&[]).inc();
             return None;
         }
     };
     if outcome == Outcome::Failed {
-        tracing::warn!(process = %id, attempt = number, table, action, trace, error = message, "job failed");
+        tracing::warn!(process = %id, attempt = number, task, table, action, trace, error = message, "job failed");
     } else if !lease.errand {
         tracing::info!(
             process = %id,
             attempt = number,
+            task,
             table,
             action,
             trace,
@@ -103,7 +108,7 @@ async fn supervise(job: Job, attempt: Arc<Attempt>, link: Link, access: Access) 
                 tokio::time::sleep(STOP_GRACE).await;
             };
             tokio::select! {
-                result = execute(job, attempt.clone(), link, access) => result.map_or_else(|error| end_of(&error), End::Done),
+                result = execute(job, attempt.clone(), link, access) => result.map_or_else(|error| end_of(&error), |results| End::Done(Box::new(results))),
                 () = out_of_grace => End::Stopped,
             }
         })
@@ -117,7 +122,7 @@ async fn supervise(job: Job, attempt: Arc<Attempt>, link: Link, access: Access) 
     }
 }
 
-async fn execute(job: Job, attempt: Arc<Attempt>, link: Link, access: Access) -> cleanup::Result<ErrandResult> {
+async fn execute(job: Job, attempt: Arc<Attempt>, link: Link, access: Access) -> cleanup::Result<CompleteRequest> {
     let now_ms = agreed_now_ms(job.claim_time.map(time::epoch_ms), &attempt.report);
     let source = job.source.unwrap_or_default();
     let (config, table) = (source.catalog.as_ref().map(wire::catalog_config), wire::table_name(&source));
@@ -135,8 +140,9 @@ async fn execute(job: Job, attempt: Arc<Attempt>, link: Link, access: Access) ->
     };
     let _counter = RequestCounter(access.traffic.clone(), attempt.report.clone());
     let catalog = catalog::connect(config.as_ref(), &access).await?;
-    let journal = Arc::new(RemoteJournal::new(attempt.clone(), link));
-    let mut task = cleanup::Job {
+    let tasks = RemoteTasks::of(job.work.as_ref(), &attempt, &link);
+    let journal = Arc::new(RemoteJournal::new(attempt.clone(), link, tasks));
+    let mut run = cleanup::Job {
         process_id: attempt.lease.job_id,
         mode: Mode::DryRun,
         overrides: job.settings,
@@ -154,10 +160,18 @@ async fn execute(job: Job, attempt: Arc<Attempt>, link: Link, access: Access) ->
         Some(Work::Process(work)) => {
             let action: Action =
                 work.action.parse().map_err(|error| Error::Refused(format!("{error}; is this worker out of date?")))?;
-            task.mode = mode_of(&work);
-            task.run(action).await.map(|()| ErrandResult::default())
+            run.mode = mode_of(&work);
+            run.run(action).await.map(|()| CompleteRequest::default())
         }
-        Some(Work::Errand(kind)) => inspections::run(kind.try_into().unwrap_or_default(), &task, &journal).await,
+        Some(Work::Task(work)) => {
+            run.mode = Mode::Asked;
+            let result = run.run_task(&work.terms, &work.work).await?;
+            Ok(CompleteRequest { task_result: result, ..Default::default() })
+        }
+        Some(Work::Errand(kind)) => {
+            let result = inspections::run(kind.try_into().unwrap_or_default(), &run, &journal).await?;
+            Ok(CompleteRequest { errand_result: Some(result), ..Default::default() })
+        }
         None => Err(inspections::unknown_work()),
     }
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicI32, Ordering};
 
 use async_trait::async_trait;
 use icesweep_cleanup::Journal;
+use icesweep_cleanup::journal::tasks::Tasks;
 use icesweep_cleanup::journal::{
     Batch, BatchId, Freshness, Health, JournalError, Neighbour, Selection, Settlement, Surroundings, Trash,
 };
@@ -18,21 +19,22 @@ use icesweep_proto::v1::{
 };
 use icesweep_runtime::now_ms;
 use tokio::time::Instant;
-use tonic::{Code, Status};
 
-use crate::attempt::{Attempt, Stop};
+use crate::attempt::Attempt;
 use crate::link::Link;
+use crate::tasks::RemoteTasks;
 use crate::wire;
 
 pub(crate) struct RemoteJournal {
     attempt: Arc<Attempt>,
     link: Link,
+    tasks: Option<RemoteTasks>,
     next_sequence: AtomicI32,
 }
 
 impl RemoteJournal {
-    pub(crate) fn new(attempt: Arc<Attempt>, link: Link) -> Self {
-        RemoteJournal { attempt, link, next_sequence: AtomicI32::new(1) }
+    pub(crate) fn new(attempt: Arc<Attempt>, link: Link, tasks: Option<RemoteTasks>) -> Self {
+        RemoteJournal { attempt, link, tasks, next_sequence: AtomicI32::new(1) }
     }
 
     pub(crate) async fn report_tables(&self, tables: Vec<TableReport>) -> Result<(), JournalError> {
@@ -40,7 +42,7 @@ impl RemoteJournal {
         self.link
             .call(async |mut client| client.report_tables(request.clone()).await)
             .await
-            .map_err(|status| self.refused(&status))?;
+            .map_err(|status| self.attempt.refused(&status))?;
         Ok(())
     }
 
@@ -48,21 +50,42 @@ impl RemoteJournal {
     pub(crate) async fn sight_tables(&self, tables: &[TableReport]) -> Result<Vec<u32>, JournalError> {
         let request = || SightTablesRequest { lease: Some(self.attempt.lease), tables: tables.to_vec() };
         let response = self.link.call(async |mut client| client.sight_tables(request()).await).await;
-        Ok(response.map_err(|status| self.refused(&status))?.stale)
+        Ok(response.map_err(|status| self.attempt.refused(&status))?.stale)
     }
 
     pub(crate) async fn unseen_tables(&self, after_table_id: i64) -> Result<ListUnseenTablesResponse, JournalError> {
         let request = ListUnseenTablesRequest { lease: Some(self.attempt.lease), after_table_id };
         let response = self.link.call(async |mut client| client.list_unseen_tables(request).await).await;
-        response.map_err(|status| self.refused(&status))
+        response.map_err(|status| self.attempt.refused(&status))
     }
 
-    fn refused(&self, status: &Status) -> JournalError {
-        if status.code() != Code::Aborted {
-            return JournalError::Failed(status.message().to_owned());
+    async fn read_batches(
+        &self,
+        selection: WireSelection,
+        table: Option<&Table>,
+    ) -> Result<Vec<(BatchId, Batch)>, JournalError> {
+        let mut request = ReadJournalRequest {
+            lease: Some(self.attempt.lease),
+            selection: selection.into(),
+            table_uuid: table.map(|table| table.metadata.table_uuid.clone()).unwrap_or_default(),
+            table_location: table.map(|table| wire::plain(&table.location)).unwrap_or_default(),
+            after_batch_id: 0,
+            worker_time: Some(time::timestamp(now_ms())),
+        };
+        let mut batches = Vec::new();
+        loop {
+            let sent_at = Instant::now();
+            let response = self.link.call(async |mut client| client.read_journal(request.clone()).await).await;
+            let response = response.map_err(|status| self.attempt.refused(&status))?;
+            self.carry_on(sent_at, response.renewal)?;
+            let Some(batch) = response.batch else { return Ok(batches) };
+            let unreadable = || {
+                JournalError::Failed(format!("batch {} is of a kind that this worker does not know", response.batch_id))
+            };
+            batches.push((response.batch_id, wire::batch_from(batch).ok_or_else(unreadable)?));
+            request.after_batch_id = response.batch_id;
+            self.attempt.report.advance(0);
         }
-        self.attempt.stop(Stop::Revoked);
-        JournalError::Stopped
     }
 
     /// Takes in a renewal, and fails if the job must stop.
@@ -87,7 +110,7 @@ impl Journal for RemoteJournal {
         };
         let sent_at = Instant::now();
         let response = self.link.call(async |mut client| client.open_table(request.clone()).await).await;
-        let response = response.map_err(|status| self.refused(&status))?;
+        let response = response.map_err(|status| self.attempt.refused(&status))?;
         self.carry_on(sent_at, response.renewal)?;
         if response.more_neighbours {
             let example = response.neighbours.first().map_or("", |first| first.name.as_str());
@@ -114,7 +137,7 @@ impl Journal for RemoteJournal {
         loop {
             let sent_at = Instant::now();
             let response = self.link.call(async |mut client| client.await_discovery(request.clone()).await).await;
-            let response = response.map_err(|status| self.refused(&status))?;
+            let response = response.map_err(|status| self.attempt.refused(&status))?;
             self.carry_on(sent_at, response.renewal)?;
             // A discovery has its own watch for stalls.
             self.attempt.report.advance(0);
@@ -134,7 +157,7 @@ impl Journal for RemoteJournal {
         let table = Some(wire::table_report(table));
         let request = ReportDamageRequest { lease: Some(self.attempt.lease), table, damage, pause };
         let response = self.link.call(async |mut client| client.report_damage(request.clone()).await).await;
-        response.map(drop).map_err(|status| self.refused(&status))
+        response.map(drop).map_err(|status| self.attempt.refused(&status))
     }
 
     async fn read(&self, selection: Selection<'_>) -> Result<Vec<(BatchId, Batch)>, JournalError> {
@@ -143,28 +166,16 @@ impl Journal for RemoteJournal {
             Selection::LapsedTrash(table) => (WireSelection::LapsedTrash, Some(table)),
             Selection::SourceProcess => (WireSelection::SourceProcess, None),
         };
-        let mut request = ReadJournalRequest {
-            lease: Some(self.attempt.lease),
-            selection: selection.into(),
-            table_uuid: table.map(|table| table.metadata.table_uuid.clone()).unwrap_or_default(),
-            table_location: table.map(|table| wire::plain(&table.location)).unwrap_or_default(),
-            after_batch_id: 0,
-            worker_time: Some(time::timestamp(now_ms())),
-        };
-        let mut batches = Vec::new();
-        loop {
-            let sent_at = Instant::now();
-            let response = self.link.call(async |mut client| client.read_journal(request.clone()).await).await;
-            let response = response.map_err(|status| self.refused(&status))?;
-            self.carry_on(sent_at, response.renewal)?;
-            let Some(batch) = response.batch else { return Ok(batches) };
-            let unreadable = || {
-                JournalError::Failed(format!("batch {} is of a kind that this worker does not know", response.batch_id))
-            };
-            batches.push((response.batch_id, wire::batch_from(batch).ok_or_else(unreadable)?));
-            request.after_batch_id = response.batch_id;
-            self.attempt.report.advance(0);
-        }
+        self.read_batches(selection, table).await
+    }
+
+    async fn names_in_use(&self, table: &Table) -> Result<Vec<Place>, JournalError> {
+        let batches = self.read_batches(WireSelection::OfTasks, Some(table)).await?;
+        Ok(batches.into_iter().flat_map(|(_, batch)| batch.entries).map(|entry| entry.place).collect())
+    }
+
+    fn tasks(&self) -> Option<&dyn Tasks> {
+        self.tasks.as_ref().map(|tasks| tasks as _)
     }
 
     async fn record(&self, batch: &Batch, plan_only: bool) -> Result<BatchId, JournalError> {
@@ -176,7 +187,7 @@ impl Journal for RemoteJournal {
             || JournalRequest { lease: Some(self.attempt.lease), sequence, batch: Some(wire::batch(batch)), plan_only };
         let sent_at = Instant::now();
         let response = self.link.call(async |mut client| client.journal(request()).await).await;
-        let response = response.map_err(|status| self.refused(&status))?;
+        let response = response.map_err(|status| self.attempt.refused(&status))?;
         self.carry_on(sent_at, response.renewal).map(|()| response.batch_id)
     }
 
@@ -192,7 +203,7 @@ impl Journal for RemoteJournal {
         let sent_at = Instant::now();
         let response = self.link.call(async |mut client| client.settle(request()).await).await;
         // A stop takes effect at the next permit, so that the job can still check what it has deleted.
-        let _ = self.carry_on(sent_at, response.map_err(|status| self.refused(&status))?.renewal);
+        let _ = self.carry_on(sent_at, response.map_err(|status| self.attempt.refused(&status))?.renewal);
         Ok(())
     }
 
@@ -204,7 +215,7 @@ impl Journal for RemoteJournal {
             trash_retention: Some(trash.retention.into()),
         };
         let response = self.link.call(async |mut client| client.give_trash(request.clone()).await).await;
-        response.map(drop).map_err(|status| self.refused(&status))
+        response.map(drop).map_err(|status| self.attempt.refused(&status))
     }
 
     async fn permit(&self) -> Result<(), JournalError> {

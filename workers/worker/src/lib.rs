@@ -13,6 +13,7 @@ mod inspections;
 mod journal;
 mod link;
 mod memory;
+mod tasks;
 mod telemetry;
 #[cfg(test)]
 mod tests;

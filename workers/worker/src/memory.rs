@@ -1,7 +1,9 @@
-//! The flag that limits the memory of rewrites.
+//! The flags that limit the memory of rewrites, and say where sorts keep what does not fit.
+
+use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use icesweep_cleanup::{LEAST_MEMORY_LIMIT, USUAL_MEMORY_LIMIT, limit_memory};
+use icesweep_cleanup::{LEAST_MEMORY_LIMIT, USUAL_MEMORY_LIMIT, limit_memory, spill_to};
 
 /// Of cgroup v2, and of v1.
 const CGROUP_LIMITS: [&str; 2] = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
@@ -13,6 +15,9 @@ pub struct MemoryOptions {
     /// The memory within which a worker's rewrites must stay, at least 256MiB. [default: the cgroup's limit, or 2GiB]
     #[arg(long, global = true, env = "ICESWEEP_MEMORY_LIMIT", value_name = "SIZE", value_parser = parse)]
     memory_limit: Option<u64>,
+    /// A folder for the rows of sorts that do not fit in that memory. [default: TMPDIR, or /tmp]
+    #[arg(long, global = true, env = "ICESWEEP_SPILL_DIR", value_name = "DIR")]
+    spill_dir: Option<PathBuf>,
 }
 
 impl MemoryOptions {
@@ -22,6 +27,7 @@ impl MemoryOptions {
             |path: &&str| std::fs::read_to_string(path).ok()?.trim().parse().ok().filter(|bytes| *bytes < NO_LIMIT);
         let bytes = self.memory_limit.or_else(|| CGROUP_LIMITS.iter().find_map(read)).unwrap_or(USUAL_MEMORY_LIMIT);
         limit_memory(bytes);
+        self.spill_dir.clone().into_iter().for_each(spill_to);
         #[cfg(target_env = "gnu")]
         limit_arenas(bytes);
     }

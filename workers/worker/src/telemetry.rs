@@ -55,3 +55,10 @@ pub(crate) fn export_stages(attempt: SpanRef, stages: &[(Phase, Stage)], end_ms:
         }
     }
 }
+
+/// Returns the span of this claim of a task, which ends now.
+pub(crate) fn export_task(process: SpanRef, (task, claim): (i32, i32), start_ms: i64) -> SpanRef {
+    let span = process.child(&format!("task {claim}"));
+    Span::new("task", span, Some(process), start_ms, icesweep_runtime::now_ms()).with("task", i64::from(task)).export();
+    span
+}

@@ -13,7 +13,7 @@ use icesweep_proto::v1::{Catalog, Directive, FileOutcome, OpenTableResponse, Pro
 use icesweep_proto::{fit_message, time, v1};
 use icesweep_settings::names;
 
-const KINDS: [(Kind, WireKind); 20] = [
+const KINDS: [(Kind, WireKind); 21] = [
     (Kind::OrphanData, WireKind::OrphanData),
     (Kind::OrphanMetadata, WireKind::OrphanMetadata),
     (Kind::Data, WireKind::Data),
@@ -34,6 +34,7 @@ const KINDS: [(Kind, WireKind); 20] = [
     (Kind::NewDeletes, WireKind::NewDeletes),
     (Kind::NewManifest, WireKind::NewManifest),
     (Kind::Reserved, WireKind::Reserved),
+    (Kind::FoldedData, WireKind::FoldedData),
 ];
 
 const STATES: [(State, WireState); 12] = [
@@ -100,6 +101,7 @@ pub(crate) fn surroundings(response: OpenTableResponse) -> Surroundings {
     around.neighbours = response.neighbours.into_iter().map(known).collect();
     around.former_tables = response.former_tables.into_iter().map(former).collect();
     around.damage = Some(response.damage).filter(|damage| !damage.is_empty());
+    around.held_snapshot_ids = response.held_snapshot_ids;
     around
 }
 

@@ -12,7 +12,7 @@ use icesweep_proto::time;
 use icesweep_proto::v1::attempt::Outcome;
 use icesweep_proto::v1::{ClaimRequest, CompleteRequest, HeartbeatRequest, Job, Lease, LeaveRequest};
 use icesweep_runtime::client::Coordinators;
-use icesweep_settings::cause_chain;
+use icesweep_settings::{Action, cause_chain};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
@@ -27,6 +27,7 @@ use crate::telemetry::METRICS;
 /// Inspections have their own slots, so that a discovery never waits behind long cleanups.
 const INSPECTION_SLOTS: usize = 4;
 const CLAIM_WAIT: Duration = Duration::from_secs(5);
+const SHORT_CLAIM_WAIT: Duration = Duration::from_millis(250);
 /// Assumed until a coordinator has said.
 const USUAL_TTL: Duration = Duration::from_secs(10);
 /// A heartbeat also carries progress and brings cancellations.
@@ -37,7 +38,7 @@ const DRAIN_PATIENCE: Duration = Duration::from_secs(2);
 #[derive(Debug, Clone, clap::Args)]
 #[group(id = "worker-options")]
 pub struct Options {
-    /// How many processes to run at once.
+    /// How many processes and tasks to run at once. Tasks leave one slot free, unless there is only one.
     #[arg(long, env = "ICESWEEP_CONCURRENCY", value_name = "N", default_value_t = Options::default().concurrency, value_parser = clap::value_parser!(u16).range(1..=256))]
     pub concurrency: u16,
     /// A folder for the paths in large manifests, which spares reading them again. Losing it costs only time.
@@ -153,12 +154,18 @@ impl Worker {
                 continue;
             }
             let (process_capacity, errand_capacity) = if for_inspections { (0, free) } else { (free, 0) };
+            let tasks = own.iter().filter(|attempt| attempt.lease.task != 0 && !attempt.has_ended()).count();
+            let task_capacity = process_capacity.min(task_slots(slots).saturating_sub(tasks) as i32);
+            // The next task has to wait for the end of a claim that can take none.
+            let wait = if process_capacity > 0 && task_capacity == 0 { SHORT_CLAIM_WAIT } else { CLAIM_WAIT };
             let request = ClaimRequest {
                 worker_id: self.id.clone(),
                 process_capacity,
                 errand_capacity,
                 running,
-                wait: Some(CLAIM_WAIT.into()),
+                wait: Some(wait.into()),
+                actions: Action::ALL.map(|action| action.name().to_owned()).into(),
+                task_capacity,
             };
             match self.link.call_once(CLAIM_WAIT * 3, async |mut client| client.claim(request).await).await {
                 Ok(response) => {
@@ -261,6 +268,11 @@ impl Worker {
 /// Slots are refilled while the ends of their last jobs are being reported. A single slot keeps strict turns.
 fn free_slots(slots: usize, held: usize, ended: usize) -> usize {
     (slots + ended.min(slots.saturating_sub(1))).saturating_sub(held)
+}
+
+/// One slot is kept from tasks, so that a long rewrite holds up no cleanup.
+fn task_slots(slots: usize) -> usize {
+    slots.saturating_sub(1).max(1)
 }
 
 #[cfg(test)]

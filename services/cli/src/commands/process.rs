@@ -47,8 +47,8 @@ pub async fn run(client: &Client, command: ProcessCommand, format: Format) -> Re
         ProcessCommand::Show { id: process_id } => {
             let process =
                 client.call(async |api| api.processes().get_process(GetProcessRequest { process_id }).await).await?;
-            Ok(format
-                .print(&process, [process_view::details(&process, format), process_view::attempts(&process, format)])?)
+            let grids = [process_view::details, process_view::attempts, process_view::tasks];
+            Ok(format.print(&process, grids.map(|grid| grid(&process, format)))?)
         }
         ProcessCommand::Files { id } => files::print(client, id, format).await,
         ProcessCommand::Watch { id } => conclude(&watch::until_finished(client, id).await?, format),

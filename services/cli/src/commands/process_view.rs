@@ -65,6 +65,28 @@ pub fn attempts(process: &Process, format: Format) -> Grid {
     grid
 }
 
+pub fn tasks(process: &Process, format: Format) -> Grid {
+    if process.tasks.is_empty() {
+        return Grid::default();
+    }
+    let mut grid =
+        Grid::with_heading(&["TASK", "PARTITION", "FILES", "SIZE", "STATE", "ATTEMPTS", "WORKER", "TOOK", "NOTE"]);
+    for task in &process.tasks {
+        grid.push([
+            task.number.to_string(),
+            task.label.clone(),
+            task.input_file_count.to_string(),
+            format.size(task.input_bytes),
+            task.state().as_str_name().to_owned(),
+            task.attempt_count.to_string(),
+            task.worker_id.clone(),
+            format.span(task.start_time, task.end_time),
+            task.progress.as_ref().map_or_else(|| task.message.clone(), progress),
+        ]);
+    }
+    grid
+}
+
 pub fn progress(Progress { stage, done, total }: &Progress) -> String {
     match (done, total) {
         (0, 0) => stage.clone(),

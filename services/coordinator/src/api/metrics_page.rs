@@ -44,7 +44,7 @@ async fn read_cluster(db: &Db) -> Result<[f64; 11]> {
         queue.ready_count as f64,
         time::duration(queue.oldest_age).as_secs_f64(),
         queue.running_count as f64,
-        (queue.ready_count + queue.running_count) as f64,
+        (queue.ready_count + queue.running_count + queue.ready_task_count + queue.running_task_count) as f64,
         status.workers.len() as f64,
         status.buckets.iter().filter(|bucket| bucket.node_id.is_empty()).count() as f64,
         status.pauses.len() as f64,

@@ -64,6 +64,57 @@ entity!(attempt, "process_attempt", {
     pub message: Option<String>,
 });
 
+entity!(split, "process_split", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub process_id: i64,
+    pub table_id: i64,
+    pub table_key: String,
+    /// The one that saved the latest tasks.
+    pub attempt: i32,
+    /// The snapshot that they were planned from.
+    pub snapshot_id: i64,
+    /// How often any of the process's tasks has been claimed.
+    pub claims: i32,
+    /// When tasks were last saved or committed.
+    pub committed_at: i64,
+});
+
+entity!(task, "process_task", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub process_id: i64,
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub number: i32,
+    pub table_id: i64,
+    pub foreground_node: Option<String>,
+    pub state: String,
+    pub commits_last: bool,
+    pub label: String,
+    pub input_files: i64,
+    pub input_bytes: i64,
+    pub ready_at: i64,
+    /// Which of the split's `claims` was its latest.
+    pub claim: i32,
+    pub attempts: i32,
+    pub retries: i32,
+    pub worker_id: Option<String>,
+    pub lease_until: i64,
+    pub advanced_at: i64,
+    pub done: i64,
+    pub total: i64,
+    pub started_at: Option<i64>,
+    pub ended_at: Option<i64>,
+    pub message: String,
+});
+
+entity!(payload, "process_payload", {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub process_id: i64,
+    /// A task's, for its work and later its result. 0 is for the split's terms, and -1 for its ledger.
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub number: i32,
+    pub contents: Vec<u8>,
+});
+
 entity!(lock, "table_lock", {
     #[sea_orm(primary_key, auto_increment = false)]
     pub table_id: i64,
@@ -86,6 +137,7 @@ entity!(batch, "journal_batch", {
     #[sea_orm(primary_key)]
     pub batch_id: i64,
     pub process_id: i64,
+    /// For a task's batch, minus the task's `claim`.
     pub attempt: i32,
     pub sequence: i32,
     pub table_id: i64,

@@ -19,7 +19,7 @@ use crate::db::pool::Db;
 use crate::db::queries::processes::has_status;
 use crate::db::write::upsert;
 use crate::error::{Error, Result};
-use crate::model::process::Status;
+use crate::model::process::{BLOCKED, Status};
 use crate::model::turns::{QueueKind, catalog_of};
 
 /// Its changes to processes and attempts reach the database at [`Self::flush`] or at its commit.
@@ -103,7 +103,7 @@ pub(crate) fn first_waiting(
         None => process::Column::ForegroundNode.is_null(),
     };
     let head = (process::Entity::find().select_only().column(process::Column::ProcessId))
-        .filter(has_status(&[Status::Pending]).and(whose))
+        .filter(has_status(&[Status::Pending]).and(whose).and(process::Column::ReadyAt.ne(BLOCKED)))
         .filter(Expr::col((process::Entity, process::Column::TableId)).equals((lock::Entity, lock::Column::TableId)))
         .order_by_asc(process::Column::Scheduled)
         .order_by_asc(process::Column::ReadyAt)

@@ -1,4 +1,4 @@
-//! What a running attempt may do. Each write first proves that the attempt still holds its table.
+//! What a running attempt may do. Each write first proves that the attempt still holds its table, or its task.
 
 use icesweep_proto::v1::{
     AwaitDiscoveryRequest, Directive, JobPulse, Lease, OpenTableResponse, Renewal, ReportDamageRequest, TableReport,
@@ -10,9 +10,10 @@ use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, QuerySelect};
 use crate::db::entity::{identifier, lock, process};
 use crate::db::pool::Db;
 use crate::db::queries::processes::status_of;
-use crate::db::queries::tables;
+use crate::db::queries::{tables, tasks};
 use crate::db::table_tx::{self, TableTx};
 use crate::dispatch::inspections;
+use crate::dispatch::tasks::leases as task_leases;
 use crate::error::{Error, Result};
 use crate::inventory::freshness::{self, Demand};
 use crate::inventory::{damage, discovery, neighbours, observations};
@@ -36,12 +37,19 @@ pub(super) async fn begin(db: &Db, lease: Lease) -> Result<AttemptTx> {
         Err(Error::NotFound(_)) => return Err(Error::StaleAttempt(lease.job_id, lease.attempt)),
         locked => locked?,
     };
-    let holds_table = !lease.errand && tx.lock.is_held_by(lease.job_id, lease.attempt);
-    let is_running = matches!(status_of(&process), Status::Running | Status::Canceling);
-    let parameters = process.parameters().ok().filter(|_| holds_table && is_running);
+    let is_current = match lease.task {
+        0 => {
+            tx.lock.is_held_by(lease.job_id, lease.attempt)
+                && matches!(status_of(&process), Status::Running | Status::Canceling)
+        }
+        _ => task_leases::renew(db, &tx.conn, lease).await?,
+    };
+    let parameters = process.parameters().ok().filter(|_| is_current && !lease.errand);
     let parameters = parameters.ok_or(Error::StaleAttempt(lease.job_id, lease.attempt))?;
 
-    tx.lock.lease_until = Some(tx.now + millis(db.timings.lease_ttl));
+    if lease.task == 0 {
+        tx.lock.lease_until = Some(tx.now + millis(db.timings.lease_ttl));
+    }
     let directive = if status_of(&process) == Status::Canceling {
         Directive::Cancel
     } else if parameters.deletes() && pauses::covering(&tx.conn, tx.lock.table_id).await?.is_some() {
@@ -60,6 +68,9 @@ pub(crate) async fn heartbeat(db: &Db, heartbeat: &JobPulse) -> Result<Directive
     let lease = heartbeat.lease.unwrap_or_default();
     if lease.errand {
         return inspections::heartbeat(db, lease, heartbeat.advanced).await;
+    }
+    if lease.task != 0 {
+        return task_leases::heartbeat(db, heartbeat).await;
     }
     let AttemptTx { mut tx, renewal, .. } = match begin(db, lease).await {
         Err(Error::StaleAttempt(..)) => return Ok(Directive::Revoked),
@@ -97,15 +108,16 @@ pub(crate) async fn open_table(
         (table_id, renewal)
     };
     let folders: Vec<&str> = [&report.location].into_iter().chain(also_swept).map(String::as_str).collect();
+    let held_snapshot_ids = tasks::held_snapshots(&db.pool, &key).await?;
     let damage = damage::of_tables(&db.pool, vec![key]).await?.into_values().map(|row| row.description);
     let neighbours = neighbours::find(db, table_id, &folders).await?;
-    Ok(OpenTableResponse { renewal: Some(renewal), damage: damage.collect(), ..neighbours })
+    Ok(OpenTableResponse { renewal: Some(renewal), damage: damage.collect(), held_snapshot_ids, ..neighbours })
 }
 
 pub(super) async fn leases_of(db: &Db, worker_id: &str) -> Result<Vec<Lease>> {
     let held = lock::Entity::find().select_only().columns([lock::Column::ProcessId, lock::Column::Attempt]);
     let held: Vec<(i64, i32)> = held.filter(lock::Column::WorkerId.eq(worker_id)).into_tuple().all(&db.pool).await?;
-    Ok(held.into_iter().map(|(job_id, attempt)| Lease { job_id, attempt, errand: false }).collect())
+    Ok(held.into_iter().map(|(job_id, attempt)| Lease { job_id, attempt, ..Lease::default() }).collect())
 }
 
 /// Works out which discoveries the attempt must wait for before it deletes.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use icesweep_proto::time::timestamp;
+use icesweep_proto::v1::job::Work;
 use icesweep_proto::v1::{Job, Lease};
 use icesweep_settings::Properties;
 use icesweep_settings::duration::millis;
@@ -12,38 +13,42 @@ use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QueryOrder
 use crate::db::clock;
 use crate::db::entity::{attempt, lock, process};
 use crate::db::pool::Db;
-use crate::db::queries::batches;
 use crate::db::queries::processes::has_status;
+use crate::db::queries::{batches, tasks};
 use crate::db::table_tx::{self, TablesTx, first_waiting};
 use crate::db::write::insert;
 use crate::dispatch::fair_queue::Turns;
 use crate::dispatch::jobs::JobInputs;
 use crate::dispatch::summary::Summary;
+use crate::dispatch::tasks::claims as task_claims;
 use crate::dispatch::transitions::{self, Transitions};
 use crate::dispatch::{attempts, inspections};
 use crate::error::Result;
+use crate::model::abilities::Abilities;
 use crate::model::parameters::Parameters;
-use crate::model::process::Status;
+use crate::model::process::{BLOCKED, Status};
 use crate::model::retry::Next;
 use crate::model::turns::{Candidate, catalog_of};
 use crate::scheduler::{pauses, schedules};
 
-/// How soon a paused process is looked at again. A resume does not wait for this.
-const PAUSE_RECHECK_MS: i64 = 60_000;
 /// How many more tables of a queue one claim tries, while other claims take the first.
 const SPARE_CANDIDATES: usize = 32;
 /// How often a claim looks again after it has met only rows that cannot run.
 const ROUNDS: usize = 6;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub(crate) struct Capacity {
     pub processes: usize,
     pub inspections: usize,
+    /// Whether one of the processes may be a task instead.
+    pub takes_task: bool,
+    pub abilities: Abilities,
 }
 
 struct Claim<'a> {
     turns: &'a Turns,
     worker_id: &'a str,
+    abilities: &'a Abilities,
     foreground_node: Option<&'a str>,
     jobs: Vec<Job>,
     /// The catalogs that are at their cap.
@@ -57,13 +62,14 @@ pub(crate) async fn claim(
     db: &Db,
     turns: &Turns,
     worker_id: &str,
-    capacity: Capacity,
+    capacity: &Capacity,
     running: &[Lease],
     foreground_node: Option<&str>,
 ) -> Result<Vec<Job>> {
     let mut claim = Claim {
         turns,
         worker_id,
+        abilities: &capacity.abilities,
         foreground_node,
         jobs: Vec::new(),
         full: BTreeSet::new(),
@@ -71,8 +77,20 @@ pub(crate) async fn claim(
     };
     if capacity.processes > 0 {
         claim.jobs = undelivered(db, worker_id, running).await?;
+        if capacity.abilities.knows_rewrites() {
+            claim.jobs.extend(task_claims::undelivered(db, worker_id, running).await?);
+        }
         claim.jobs.truncate(capacity.processes);
+        let takes_task = capacity.takes_task && claim.jobs.is_empty();
+        // Processes go first. But a worker that is busy with nothing else keeps one task, or a backlog would starve them.
+        let is_task_first = running.iter().any(|lease| !lease.errand) && running.iter().all(|lease| lease.task == 0);
+        if takes_task && is_task_first {
+            claim.jobs.extend(task_claims::claim(db, worker_id, foreground_node).await?);
+        }
         claim_processes(db, &mut claim, capacity.processes).await?;
+        if takes_task && !is_task_first && claim.jobs.len() < capacity.processes {
+            claim.jobs.extend(task_claims::claim(db, worker_id, foreground_node).await?);
+        }
     }
     if capacity.inspections > 0 {
         claim.jobs.extend(inspections::claim(db, worker_id, capacity.inspections, running, foreground_node).await?);
@@ -141,15 +159,21 @@ async fn start_some(db: &Db, claim: &mut Claim<'_>, candidates: Vec<Candidate>) 
     let mut room = inputs.room(&txn).await?;
     // The time is read last, so that a job never starts before the one whose place it takes has ended.
     let mut tx: TablesTx = table_tx::with_lock(txn, free).await?;
+    let beyond_worker = match claim.abilities.knows_rewrites() {
+        true => Vec::new(),
+        false => batches::tables_with_rewrites_left(&tx.conn, table_ids.clone()).await?,
+    };
     let heads = first_waiting(tx.conn.get_database_backend(), table_ids, claim.foreground_node).all(&tx.conn).await?;
     let heads: HashMap<i64, process::Model> = heads.into_iter().map(|row| (row.table_id, row)).collect();
-    let closed =
-        schedules::outside_window(&tx.conn, heads.values().filter(|row| row.scheduled).collect(), tx.now).await?;
+    let is_split = |row: &process::Model| inputs.split_on(row.table_id) == Some(row.process_id);
+    let unstarted = heads.values().filter(|row| row.scheduled && !is_split(row));
+    let closed = schedules::outside_window(&tx.conn, unstarted.collect(), tx.now).await?;
     let has_pauses = pauses::any(&tx.conn).await?;
 
     let (mut starting, mut transitions) = (Vec::new(), Transitions::new(db));
     for (table_id, queue) in &candidates {
         let Some(row) = heads.get(table_id).filter(|row| row.ready_at <= tx.now) else { continue };
+        let has_split = inputs.split_on(*table_id).is_some();
         match inputs.job_for(row) {
             Err(reason) => transitions.advance(&mut tx, row, Next::Finish(Status::Failed), &reason).await?,
             Ok(_) if closed.contains(&row.process_id) => {
@@ -163,10 +187,23 @@ async fn start_some(db: &Db, claim: &mut Claim<'_>, candidates: Vec<Candidate>) 
                     ending.missed_its_window = true;
                 }
             }
+            Ok((_, parameters)) if parameters.deletes() && row.is_rewrite() && has_split && !is_split(row) => {
+                tx.update_process(row.process_id, [(process::Column::ReadyAt, Expr::val(BLOCKED))]);
+            }
             Ok((_, parameters))
                 if has_pauses && parameters.deletes() && pauses::covering(&tx.conn, *table_id).await?.is_some() =>
             {
-                tx.update_process(row.process_id, [(process::Column::ReadyAt, Expr::val(tx.now + PAUSE_RECHECK_MS))]);
+                tx.update_process(row.process_id, [(process::Column::ReadyAt, Expr::val(tx.now + pauses::RECHECK_MS))]);
+            }
+            Ok((_, parameters))
+                if !claim.abilities.knows(parameters.action)
+                    || (!claim.abilities.knows_rewrites() && (has_split || beyond_worker.contains(table_id))) =>
+            {
+                // Once no newer worker has come for it, it goes to the back, so that this one gets at what is behind.
+                if row.ready_at > tx.now - millis(db.timings.lease_ttl) {
+                    continue;
+                }
+                tx.update_process(row.process_id, [(process::Column::ReadyAt, Expr::val(tx.now))]);
             }
             Ok((job, parameters)) => {
                 match room.get_mut(catalog_of(queue)) {
@@ -203,9 +240,10 @@ async fn start(
             1 + earlier.iter().filter(|(id, _)| *id == process_id).map(|(_, number)| *number).max().unwrap_or(0);
         if number > 1 {
             batches::discard_plan(&tx.conn, process_id).await?;
+            tasks::discard_drafts(&tx.conn, process_id).await?;
         }
         let mut summary = Summary::of(row);
-        summary.start_attempt(parameters.action);
+        summary.start_attempt(parameters.action, matches!(&job.work, Some(Work::Process(work)) if work.split));
         let running = [
             (process::Column::Status, Expr::val(Status::Running.name())),
             (process::Column::ExternalProcessIdentifier, Expr::val(format!("{worker_id}/{number}"))),
@@ -224,7 +262,7 @@ async fn start(
             started_at: tx.now,
             ..Default::default()
         });
-        let lease = Some(Lease { job_id: process_id, attempt: number, errand: false });
+        let lease = Some(Lease { job_id: process_id, attempt: number, ..Lease::default() });
         jobs.push(Job { lease, claim_time: Some(timestamp(tx.now)), ..job });
     }
     insert::<attempt::Entity>(&tx.conn, attempts).await.map(|()| jobs)

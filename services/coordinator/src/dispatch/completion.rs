@@ -12,9 +12,10 @@ use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QueryOrder
 use crate::cluster::membership;
 use crate::db::entity::{attempt, estimate, inspection, lock, process};
 use crate::db::pool::Db;
-use crate::db::queries::processes::has_status;
+use crate::db::queries::processes::{has_status, status_of};
 use crate::db::queries::{estimates, tables};
 use crate::db::table_tx::{self, TablesTx};
+use crate::dispatch::tasks::{endings, leases};
 use crate::dispatch::transitions::{self, Transitions};
 use crate::dispatch::{attempts, inspections};
 use crate::error::{Error, Result};
@@ -36,7 +37,13 @@ pub(crate) async fn complete(db: &Db, request: &CompleteRequest) -> Result<()> {
 pub(crate) async fn complete_all(db: &Db, requests: &[CompleteRequest]) -> Result<Vec<Lease>> {
     requests.iter().try_for_each(|request| next_after(request).map(drop))?;
     let (inspections, processes): (Vec<_>, Vec<_>) = requests.iter().partition(|request| lease_of(request).errand);
+    let (processes, tasks): (Vec<_>, Vec<_>) = processes.into_iter().partition(|request| lease_of(request).task == 0);
     let mut stale = Vec::new();
+    for request in tasks {
+        if !endings::complete(db, request, next_after(request)?).await? {
+            stale.push(lease_of(request));
+        }
+    }
     for request in complete_processes(db, processes).await? {
         if !has_ended_as(db, lease_of(request), request.outcome()).await? {
             stale.push(lease_of(request));
@@ -97,7 +104,8 @@ pub(crate) async fn dismiss_worker(db: &Db, worker_id: &str, reason: &str) -> Re
         message: reason.to_owned(),
         ..Default::default()
     };
-    let requests: Vec<_> = attempts::leases_of(db, worker_id).await?.into_iter().map(hand_back).collect();
+    let tasks = leases::held_by(db, worker_id).await?.into_iter().map(|task| task.lease());
+    let requests: Vec<_> = attempts::leases_of(db, worker_id).await?.into_iter().chain(tasks).map(hand_back).collect();
     complete_all(db, &requests).await?;
     inspections::release(db, Expr::col(inspection::Column::WorkerId).eq(worker_id)).await?;
     membership::forget_worker(db, worker_id).await
@@ -127,6 +135,11 @@ async fn conclude(
         transitions::add_notes(tx, row, &request.summary);
     }
     note_plan(&tx.conn, row, &request.summary, tx.now).await?;
+    if request.awaits_tasks && request.outcome() == Outcome::Succeeded && status_of(row) == Status::Running {
+        // A long process would otherwise use up its retries on the mishaps of many commits.
+        tx.update_process(row.process_id, [(process::Column::RetryNumber, Expr::val(0))]);
+        return endings::review(tx, row, false).await;
+    }
     let failure = if request.outcome() == Outcome::Failed { request.message.as_str() } else { "" };
     transitions.advance(tx, row, next_after(request)?, failure).await?;
     if let Some(ending) = transitions.ending_of(row.process_id) {

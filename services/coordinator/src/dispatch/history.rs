@@ -8,7 +8,7 @@ use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QuerySelec
 
 use crate::cluster::{buckets, membership};
 use crate::db::clock;
-use crate::db::entity::{attempt, batch, bucket, estimate, freed, process, process_batch};
+use crate::db::entity::{attempt, batch, bucket, estimate, freed, payload, process, process_batch, task};
 use crate::db::pool::Db;
 use crate::db::queries::batches::UNSETTLED;
 use crate::db::queries::processes::has_status;
@@ -80,6 +80,8 @@ async fn delete_processes(database: &impl ConnectionTrait, ids: Vec<i64>) -> Res
         .filter(process_batch::Column::ProcessId.is_in(ids.clone()))
         .exec(database)
         .await?;
+    task::Entity::delete_many().filter(task::Column::ProcessId.is_in(ids.clone())).exec(database).await?;
+    payload::Entity::delete_many().filter(payload::Column::ProcessId.is_in(ids.clone())).exec(database).await?;
     attempt::Entity::delete_many().filter(attempt::Column::ProcessId.is_in(ids.clone())).exec(database).await?;
     process::Entity::delete_many().filter(process::Column::ProcessId.is_in(ids)).exec(database).await?;
     Ok(())

@@ -28,7 +28,7 @@ const KEEP_FINISHED_MS: i64 = 600_000;
 
 impl inspection::Model {
     fn lease(&self) -> Lease {
-        Lease { job_id: self.inspection_id, attempt: self.attempt, errand: true }
+        Lease { job_id: self.inspection_id, attempt: self.attempt, errand: true, task: 0 }
     }
 }
 

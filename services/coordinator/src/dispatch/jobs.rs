@@ -8,8 +8,8 @@ use icesweep_settings::{Properties, Settings, names};
 use sea_orm::{ConnectionTrait, EntityTrait, QuerySelect};
 
 use crate::db::entity::{catalog, process};
-use crate::db::queries::queues;
 use crate::db::queries::tables::{self, KnownTable};
+use crate::db::queries::{queues, tasks};
 use crate::error::Result;
 use crate::inventory::catalogs;
 use crate::model::names::Address;
@@ -21,13 +21,20 @@ use crate::scheduler::rules::Rules;
 pub(crate) struct JobInputs {
     tables: HashMap<i64, KnownTable>,
     rules: Rules,
+    /// The process that is split, by its table.
+    splits: HashMap<i64, i64>,
 }
 
 impl JobInputs {
     pub(crate) async fn load(database: &impl ConnectionTrait, table_ids: Vec<i64>) -> Result<Self> {
+        let splits = tasks::splits_on(database, table_ids.clone()).await?;
         let tables = tables::find_names(database, table_ids).await?;
         let rules = Rules::load(database, tables.values().map(KnownTable::address).collect()).await?;
-        Ok(JobInputs { tables, rules })
+        Ok(JobInputs { tables, rules, splits })
+    }
+
+    pub(crate) fn split_on(&self, table_id: i64) -> Option<i64> {
+        self.splits.get(&table_id).copied()
     }
 
     /// How many more jobs each catalog with a cap may run. Its row stays locked, so that other claims count in turn.
@@ -54,6 +61,8 @@ impl JobInputs {
             dry_run: parameters.dry_run,
             scheduled: row.scheduled,
             source_process_id: parameters.source_process_id.unwrap_or_default(),
+            may_split: true,
+            split: self.split_on(row.table_id) == Some(row.process_id),
         };
         let job = build(&self.rules, table.address(), parameters.settings.clone(), Work::Process(work));
         let job = job.ok_or_else(|| format!("the catalog of table {} is not registered", table.name()))?;

@@ -10,7 +10,7 @@ use icesweep_proto::v1::{
 use icesweep_settings::duration::millis;
 use prost::Message;
 use sea_orm::ActiveValue::NotSet;
-use sea_orm::sea_query::Expr;
+use sea_orm::sea_query::{Expr, ExprTrait};
 use sea_orm::{
     ActiveModelTrait, ColumnTrait, ConnectionTrait, DbErr, EntityTrait, IntoActiveModel, QueryFilter, QueryOrder,
     QuerySelect,
@@ -38,9 +38,10 @@ pub(crate) async fn record_batch(db: &Db, request: JournalRequest) -> Result<Jou
     if !request.plan_only && !parameters.deletes() {
         return Err(Error::Invalid("this process may not delete".to_owned()));
     }
+    let attempt = if lease.task == 0 { lease.attempt } else { -lease.attempt };
     let earlier = (batch::Entity::find().select_only().column(batch::Column::BatchId))
         .filter(batch::Column::ProcessId.eq(lease.job_id))
-        .filter(batch::Column::Attempt.eq(lease.attempt))
+        .filter(batch::Column::Attempt.eq(attempt))
         .filter(batch::Column::Sequence.eq(request.sequence));
     let mut batch_id = earlier.into_tuple::<i64>().one(&tx.conn).await?.unwrap_or_default();
     if batch_id == 0 && renewal.directive() == Directive::Unspecified {
@@ -49,7 +50,7 @@ pub(crate) async fn record_batch(db: &Db, request: JournalRequest) -> Result<Jou
         contents.files.iter_mut().for_each(|file| file.set_state(file_state));
         let row = batch::Model {
             process_id: lease.job_id,
-            attempt: lease.attempt,
+            attempt,
             sequence: request.sequence,
             table_id: tx.lock.table_id,
             table_key: table_key(&contents.table_uuid, &contents.table_location),
@@ -90,7 +91,7 @@ pub(crate) async fn settle_batch(db: &Db, request: &SettleRequest) -> Result<Ren
     if request.trash_emptied {
         (row.trash_until, row.purge_at) = (None, None);
     } else if trash_grew || starts_trash {
-        let now = tx.now.max(clock::second_opinion(request.worker_time.map(time::epoch_ms)));
+        let now = Ord::max(tx.now, clock::second_opinion(request.worker_time.map(time::epoch_ms)));
         row.trash_until = Some(now.saturating_add(millis(time::duration(contents.trash_retention))));
         row.purge_at = row.trash_until;
     }
@@ -115,7 +116,7 @@ pub(crate) async fn give_trash(db: &Db, request: GiveTrashRequest) -> Result<()>
 
 pub(crate) async fn read_journal(db: &Db, request: &ReadJournalRequest) -> Result<ReadJournalResponse> {
     let AttemptTx { tx, parameters, renewal, .. } = attempts::begin(db, request.lease.unwrap_or_default()).await?;
-    let now = tx.now.min(clock::second_opinion(request.worker_time.map(time::epoch_ms)));
+    let now = Ord::min(tx.now, clock::second_opinion(request.worker_time.map(time::epoch_ms)));
     tx.commit().await?;
     let of_table = || {
         batch::Entity::find()
@@ -124,7 +125,11 @@ pub(crate) async fn read_journal(db: &Db, request: &ReadJournalRequest) -> Resul
     let batches = match request.selection() {
         Selection::Unsettled => of_table()
             .filter(batch::Column::State.is_in(UNSETTLED))
+            .filter(batches::is_of_task_with_files().not())
             .filter(batches::is_of_no_running_rewrite(request.lease.unwrap_or_default().job_id)),
+        Selection::OfTasks => {
+            of_table().filter(batch::Column::State.is_in(UNSETTLED)).filter(batches::is_of_task_with_files())
+        }
         Selection::LapsedTrash => of_table().filter(batch::Column::TrashUntil.lte(now)),
         Selection::SourceProcess => batches::of_process(parameters.source_process_id.unwrap_or_default()),
         Selection::Unspecified => return Err(Error::Invalid("selection is required".to_owned())),

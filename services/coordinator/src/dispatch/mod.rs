@@ -1,6 +1,6 @@
 //! Hands jobs to workers, and follows each to its end.
 //!
-//! A job is what a worker holds a lease on: one attempt at a process or at an inspection.
+//! A job is what a worker holds a lease on: one attempt at a process, a task or an inspection.
 
 pub(crate) mod attempts;
 pub(crate) mod claims;
@@ -12,5 +12,6 @@ mod jobs;
 pub(crate) mod journal;
 pub(crate) mod recovery;
 pub(crate) mod summary;
+pub(crate) mod tasks;
 mod telemetry;
 pub(crate) mod transitions;

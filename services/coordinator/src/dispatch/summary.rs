@@ -16,6 +16,7 @@ use crate::model::json::{from_json, to_json};
 /// The totals that no action shows while they are zero.
 const SHOWN_ONCE_COUNTED: [&str; 5] = [FILES_TRASHED, BYTES_TRASHED, FILES_TAGGED, BYTES_TAGGED, FILES_SPARED];
 const MAX_NOTES: usize = 100;
+const REQUESTS: &str = "requests-";
 
 fn is_total(key: &str) -> bool {
     SHOWN_ONCE_COUNTED.contains(&key) || Action::ALL.iter().any(|action| action.totals().contains(&key))
@@ -61,15 +62,28 @@ impl Summary {
         to_json(&self.into_properties())
     }
 
-    /// Drops the last attempt's notes, and shows the action's totals even while they are zero.
-    pub(crate) fn start_attempt(&mut self, action: Action) {
-        self.texts.retain(|key, _| is_total(key));
+    /// Shows the action's totals even while they are zero. The last attempt's notes go, unless this one `goes_on` from it.
+    pub(crate) fn start_attempt(&mut self, action: Action, goes_on: bool) {
+        self.texts.retain(|key, _| goes_on || is_total(key));
         action.totals().iter().for_each(|key| self.add(key, 0));
     }
 
     pub(crate) fn add_notes(&mut self, notes: &Properties) {
-        let notes = notes.iter().filter(|(key, _)| !is_total(key)).take(MAX_NOTES);
+        self.add_requests(notes);
+        let notes = notes.iter().filter(|(key, _)| !is_total(key) && !key.starts_with(REQUESTS)).take(MAX_NOTES);
         self.texts.extend(notes.map(|(key, value)| (fit_message(key), fit_message(value))));
+    }
+
+    /// Counts of requests to object stores add up over the tasks and commits of a split process.
+    pub(crate) fn add_requests(&mut self, notes: &Properties) {
+        for (key, more) in notes.iter().filter(|(key, _)| key.starts_with(REQUESTS)).take(MAX_NOTES) {
+            let count = self.texts.entry(fit_message(key)).or_default();
+            *count = [&*count, more]
+                .map(|text| text.parse::<i64>().unwrap_or(0))
+                .into_iter()
+                .fold(0, i64::saturating_add)
+                .to_string();
+        }
     }
 
     pub(crate) fn count_snapshots(&mut self, expired: i64) {
@@ -81,7 +95,7 @@ impl Summary {
     /// Counts the move of `file` from its present state to `state`.
     pub(crate) fn count_file(&mut self, file: &ProcessFile, state: State) {
         if let Some([files, bytes, records]) = rewrite_totals(file.kind()) {
-            if matches!(state, State::Dropped | State::Added) {
+            if matches!((state, file.kind()), (State::Dropped | State::Added, _) | (State::Kept, Kind::FoldedData)) {
                 for (key, amount) in [(files, 1), (bytes, file.size_bytes), (records, file.record_count)] {
                     self.add(key, amount);
                 }
@@ -130,6 +144,7 @@ fn rewrite_totals(kind: Kind) -> Option<[&'static str; 3]> {
         Kind::RewrittenPositionDeletes => INPUT_POSITION_DELETES,
         Kind::RewrittenEqualityDeletes => INPUT_EQUALITY_DELETES,
         Kind::RewrittenManifest => INPUT_MANIFESTS,
+        Kind::FoldedData => INPUT_READ_ONLY,
         Kind::NewData => OUTPUT_DATA,
         Kind::NewDeletes => OUTPUT_DELETES,
         Kind::NewManifest => OUTPUT_MANIFESTS,

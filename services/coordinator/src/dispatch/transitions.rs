@@ -10,7 +10,7 @@ use crate::db::clock;
 use crate::db::entity::process;
 use crate::db::pool::Db;
 use crate::db::queries::processes::status_of;
-use crate::db::queries::tables;
+use crate::db::queries::{tables, tasks};
 use crate::db::table_tx::{self, Locks, Tx};
 use crate::dispatch::summary::Summary;
 use crate::dispatch::telemetry::{self, Step};
@@ -54,6 +54,9 @@ impl<'a> Transitions<'a> {
             Next::Finish(_) => {
                 values.push((process::Column::FinishTime, clock::timestamp(&tx.conn, tx.now)));
                 self.endings.extend(ending(row, status));
+                if row.is_rewrite() {
+                    tasks::close(&tx.conn, row.process_id, tx.now).await?;
+                }
             }
             Next::Requeue => {}
             Next::RetryNow | Next::RetryLater => {
@@ -115,7 +118,7 @@ pub(super) fn add_notes(tx: &mut Tx<impl Locks>, row: &process::Model, notes: &P
     tx.update_process(row.process_id, [(process::Column::Summary, Expr::val(summary.into_json()))]);
 }
 
-/// A waiting process ends at once. A running one ends when its worker has heard and stopped.
+/// A process that holds its table ends when its worker has heard and stopped. Any other ends at once: tasks change no table.
 pub(crate) async fn cancel(db: &Db, process_id: i64) -> Result<()> {
     let (mut tx, row) = table_tx::lock_process(db, process_id).await?;
     if status_of(&row).is_finished() {

@@ -1,5 +1,7 @@
 //! A process is one action on one table, from the moment it is queued until it has finished.
 
+use icesweep_settings::Action;
+
 use crate::model::parameters::Parameters;
 
 /// Amoro's UNKNOWN says only that the row was handed to some engine, as SUBMITTED does.
@@ -9,6 +11,9 @@ pub(crate) const STARTED: [Status; 3] = [Status::Submitted, Status::Running, Sta
 pub(crate) const ACTIVE: [Status; 4] = [Status::Pending, Status::Submitted, Status::Running, Status::Canceling];
 pub(crate) const FINISHED: [Status; 5] =
     [Status::Success, Status::Failed, Status::Canceled, Status::Killed, Status::Closed];
+
+/// The `ready_at` of a rewrite that waits for another's tasks. It stands in no queue, so it holds up nothing behind it.
+pub(crate) const BLOCKED: i64 = i64::MAX;
 
 pub(crate) struct NewProcess {
     pub process_id: i64,
@@ -32,6 +37,11 @@ pub(crate) struct ProcessFilter {
     pub since_ms: Option<i64>,
     /// The create time and id of the last process on the page before.
     pub after: Option<(i64, i64)>,
+}
+
+/// The values of `process_type` for the actions that write files.
+pub(crate) fn rewrite_types() -> impl Iterator<Item = String> {
+    Action::ALL.into_iter().filter(|action| action.is_rewrite()).map(Action::process_type)
 }
 
 /// As rows may spell them.

@@ -8,7 +8,9 @@ use sea_orm::sea_query::{Expr, ExprTrait};
 use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect};
 
 use crate::db::clock;
-use crate::db::entity::{batch, bucket, clock_mark, former, inspection, lock, node, process, schedule, state, worker};
+use crate::db::entity::{
+    batch, bucket, clock_mark, former, inspection, lock, node, process, schedule, state, task, worker,
+};
 use crate::db::pool::Db;
 use crate::db::queries::processes::has_status;
 use crate::db::write::upsert;
@@ -48,12 +50,15 @@ async fn pull_back_times(db: &Db, now: i64) -> Result<()> {
     cap::<bucket::Entity>(database, bucket::Column::LeaseUntil, lease_end()).await?;
     cap::<lock::Entity>(database, lock::Column::LeaseUntil, lease_end()).await?;
     cap::<inspection::Entity>(database, inspection::Column::LeaseUntil, lease_end()).await?;
+    cap::<task::Entity>(database, task::Column::LeaseUntil, lease_end()).await?;
 
     let present = || clock::now_expr(database);
     cap::<node::Entity>(database, node::Column::SteadyAt, present()).await?;
     cap::<worker::Entity>(database, worker::Column::HeartbeatAt, present()).await?;
     cap::<inspection::Entity>(database, inspection::Column::AdvancedAt, present()).await?;
     cap::<lock::Entity>(database, lock::Column::AdvancedAt, present()).await?;
+    cap::<task::Entity>(database, task::Column::AdvancedAt, present()).await?;
+    cap::<task::Entity>(database, task::Column::ReadyAt, present()).await?;
     cap::<state::Entity>(database, state::Column::SeenAt, present()).await?;
     cap::<former::Entity>(database, former::Column::VanishedAt, present()).await?;
     let waiting = process::Entity::update_many().col_expr(process::Column::ReadyAt, Expr::val(now));

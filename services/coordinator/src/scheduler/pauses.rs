@@ -10,10 +10,13 @@ use crate::db::clock;
 use crate::db::entity::{lock, pause, process};
 use crate::db::pool::Db;
 use crate::db::queries::processes::has_status;
-use crate::db::queries::{queues, tables};
+use crate::db::queries::{queues, tables, tasks};
 use crate::db::write::upsert;
 use crate::error::Result;
 use crate::model::process::Status;
+
+/// How soon work that is paused is looked at again. A resume does not wait for this.
+pub(crate) const RECHECK_MS: i64 = 60_000;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Scope {
@@ -109,6 +112,7 @@ pub(crate) async fn resume(db: &Db, scope: &Scope) -> Result<()> {
     let now = clock::now(&db.pool).await?;
     let processes = process::Entity::update_many().col_expr(process::Column::ReadyAt, Expr::val(now));
     processes.filter(has_status(&[Status::Pending])).filter(process::Column::ReadyAt.gt(now)).exec(&db.pool).await?;
+    tasks::make_ready(&db.pool, now).await?;
     let locks = lock::Entity::update_many().col_expr(lock::Column::ReadyAt, Expr::val(now));
     locks.filter(queues::is_waiting()).filter(lock::Column::ReadyAt.gt(now)).exec(&db.pool).await?;
     Ok(())

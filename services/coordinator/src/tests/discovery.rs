@@ -60,10 +60,7 @@ pub(super) async fn begin_discovery(bench: &Bench) -> Job {
         foreground_node: None,
     };
     inspection_queue::add(&bench.db, &inspection).await.unwrap();
-    claims::claim(&bench.db, &bench.turns, "a", Capacity { processes: 0, inspections: 1 }, &[], None)
-        .await
-        .unwrap()
-        .remove(0)
+    claims::claim(&bench.db, &bench.turns, "a", &capacity(0, 1), &[], None).await.unwrap().remove(0)
 }
 
 pub(super) async fn discover(bench: &Bench, reports: &[TableReport], outcome: Outcome) -> Vec<i64> {

@@ -34,6 +34,7 @@ mod guards;
 mod journal;
 mod queue;
 mod repair;
+mod tasks;
 
 use icesweep_proto::v1::attempt::Outcome;
 use icesweep_proto::v1::process::Status;
@@ -50,6 +51,7 @@ use crate::db::queries::tables;
 use crate::dispatch::claims::{self, Capacity};
 use crate::dispatch::fair_queue::Turns;
 use crate::dispatch::{completion, history, recovery};
+use crate::model::abilities::Abilities;
 use crate::model::cluster::{Authority, BucketLease};
 use crate::model::parameters::Parameters;
 use crate::model::process::NewProcess;
@@ -116,9 +118,7 @@ impl Bench {
     }
 
     async fn claim(&self, worker: &str) -> Vec<Job> {
-        claims::claim(&self.db, &self.turns, worker, Capacity { processes: 10, inspections: 10 }, &[], None)
-            .await
-            .unwrap()
+        claims::claim(&self.db, &self.turns, worker, &capacity(10, 10), &[], None).await.unwrap()
     }
 
     async fn claim_one(&self, worker: &str) -> Lease {
@@ -206,4 +206,10 @@ fn completion(lease: Lease, outcome: Outcome, failure: Failure, message: &str) -
         message: message.into(),
         ..Default::default()
     }
+}
+
+/// Of a worker of this release.
+fn capacity(processes: usize, inspections: usize) -> Capacity {
+    let abilities = Abilities::of(&Action::ALL.map(|action| action.name().to_owned()));
+    Capacity { processes, inspections, takes_task: true, abilities }
 }

@@ -78,12 +78,7 @@ async fn a_repeated_submit_claim_or_completion_gives_the_same_answer(bench: &Ben
     assert!(claimed_at(&again) >= claimed_at(&jobs));
     assert_eq!(Vec::from_iter(again.into_iter().map(|job| Job { claim_time: jobs[0].claim_time, ..job })), jobs);
     let lease = jobs[0].lease.unwrap();
-    assert_eq!(
-        claims::claim(&bench.db, &bench.turns, "a", Capacity { processes: 1, inspections: 0 }, &[lease], None)
-            .await
-            .unwrap(),
-        []
-    );
+    assert_eq!(claims::claim(&bench.db, &bench.turns, "a", &capacity(1, 0), &[lease], None).await.unwrap(), []);
 
     let failure = completion(lease, Outcome::Failed, Failure::Retryable, "busy");
     completion::complete(&bench.db, &failure).await.unwrap();
@@ -95,7 +90,7 @@ async fn retries_back_off_and_stop_at_the_cap(bench: &Bench) {
     let id = bench.submit(bench.table("t").await).await;
     for attempt in 1..=4 {
         let lease = bench.claim_one("a").await;
-        assert_eq!(lease, Lease { job_id: id, attempt, errand: false });
+        assert_eq!(lease, Lease { job_id: id, attempt, ..Lease::default() });
         completion::complete(&bench.db, &completion(lease, Outcome::Failed, Failure::Retryable, "busy")).await.unwrap();
         assert_eq!(bench.claim("a").await, []);
         bench.sql("UPDATE table_process SET ready_at = 0").await;
@@ -164,10 +159,7 @@ async fn a_foreground_job_is_its_commands_alone(bench: &Bench) {
     let queued = bench.submit(table).await;
     let own = NewProcess { foreground_node: Some("cli".into()), ..bench.new_process(table).await };
     submissions::submit(&bench.db, &own).await.unwrap();
-    let jobs =
-        claims::claim(&bench.db, &bench.turns, "cli", Capacity { processes: 5, inspections: 0 }, &[], Some("cli"))
-            .await
-            .unwrap();
+    let jobs = claims::claim(&bench.db, &bench.turns, "cli", &capacity(5, 0), &[], Some("cli")).await.unwrap();
     assert_eq!(jobs.iter().map(|job| job.lease.unwrap().job_id).collect::<Vec<_>>(), [own.process_id]);
 
     recovery::expel(&bench.db, "cli").await.unwrap();

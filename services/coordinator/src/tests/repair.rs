@@ -25,7 +25,7 @@ on_every_database!(
 async fn a_lost_job_runs_again_under_its_id_until_the_cap(bench: &Bench) {
     let id = bench.submit(bench.table("t").await).await;
     for attempt in 1..=4 {
-        assert_eq!(bench.claim_one("a").await, Lease { job_id: id, attempt, errand: false });
+        assert_eq!(bench.claim_one("a").await, Lease { job_id: id, attempt, ..Lease::default() });
         bench.reconcile(true).await;
         assert_eq!(bench.standing(id).await, (Status::Running, attempt - 1));
         bench.lapse_leases().await;

@@ -30,7 +30,7 @@ fn sort(table: &Table, order: &str, folder: &Path, limits: Limits, bugs: &dyn Bu
 }
 
 fn sorted(table: &Table, order: &str) -> Vec<i64> {
-    sort(table, order, Path::new("/nonexistent"), Limits { memory_bytes: 1 << 30, ..LIMITS }, &()).unwrap().concat()
+    sort(table, order, Path::new("/dev/null"), Limits { memory_bytes: 1 << 30, ..LIMITS }, &()).unwrap().concat()
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn runs_that_are_merged_again_and_again_give_the_same_order() {
     let files = sort(&table, "text", folder.path(), limits, &()).unwrap();
     assert!(files.len() > 1 && files.concat() == expected);
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
-    let outcome = sort(&table, "text", &folder.path().join("missing"), limits, &());
+    let outcome = sort(&table, "text", Path::new("/dev/null"), limits, &());
     assert!(matches!(outcome, Err(Error::Spill { .. })), "{outcome:?}");
 }
 

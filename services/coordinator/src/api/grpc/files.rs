@@ -59,6 +59,7 @@ fn reason(kind: Kind) -> &'static str {
         Kind::NewDeletes => "new position deletes",
         Kind::NewManifest => "new manifest",
         Kind::Reserved => "new file that is not committed",
+        Kind::FoldedData => "data file whose equality deletes become position deletes",
         Kind::Unspecified => "",
     }
 }

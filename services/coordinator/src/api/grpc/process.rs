@@ -58,7 +58,7 @@ impl ProcessService for Api {
     async fn watch_process(&self, request: Request<WatchProcessRequest>) -> Reply<Self::WatchProcessStream> {
         let place = self.watches.clone().try_acquire_owned().map_err(|_| Error::Busy)?;
         let listener = self.notifier.listen(Topic::Work);
-        let first = views::processes::get(&self.db, request.get_ref().process_id).await?;
+        let first = views::processes::watched(&self.db, request.get_ref().process_id).await?;
         let changes = futures::stream::try_unfold(
             (self.clone(), listener, first.clone(), place),
             |(api, mut listener, last, place)| async move {
@@ -152,7 +152,7 @@ impl Api {
     async fn next_change(&self, last: &Process, listener: &mut Listener) -> Result<Option<Process>> {
         while !last.status().is_finished() {
             self.stopping.run_until_cancelled(listener.wait(self.poll_interval())).await.ok_or_else(stopping)?;
-            let process = views::processes::get(&self.db, last.process_id).await?;
+            let process = views::processes::watched(&self.db, last.process_id).await?;
             if process != *last {
                 return Ok(Some(process));
             }

@@ -14,10 +14,12 @@ use crate::api::grpc::state::{Api, Reply, stopping};
 use crate::cluster::membership;
 use crate::cluster::notifier::Topic;
 use crate::dispatch::claims::{self, Capacity};
+use crate::dispatch::tasks::splits;
 use crate::dispatch::{attempts, completion, journal};
 use crate::error::{Error, Result};
 use crate::inventory::discovery;
 use crate::inventory::freshness::{self, Discoveries};
+use crate::model::abilities::Abilities;
 
 const MAX_JOBS_PER_CLAIM: i32 = 64;
 const MAX_ITEMS: usize = 1_000;
@@ -33,8 +35,13 @@ impl WorkerService for Api {
         let worker_id = worker_id(&request.worker_id)?;
         at_most("running", &request.running)?;
         let within = |capacity: i32| capacity.clamp(0, MAX_JOBS_PER_CLAIM) as usize;
-        let capacity =
-            Capacity { processes: within(request.process_capacity), inspections: within(request.errand_capacity) };
+        at_most("actions", &request.actions)?;
+        let capacity = Capacity {
+            processes: within(request.process_capacity),
+            inspections: within(request.errand_capacity),
+            takes_task: request.task_capacity > 0,
+            abilities: Abilities::of(&request.actions),
+        };
         // A frozen worker's claim must end before its leases do, or it would be handed its own lost job.
         let deadline = Instant::now() + time::duration(request.wait).min(self.db.timings.lease_ttl / 2);
         let mut listener = self.notifier.listen(if capacity.processes > 0 { Topic::Work } else { Topic::Inspection });
@@ -43,7 +50,7 @@ impl WorkerService for Api {
                 &self.db,
                 &self.turns,
                 worker_id,
-                capacity,
+                &capacity,
                 &request.running,
                 self.foreground_node().as_deref(),
             )
@@ -124,6 +131,22 @@ impl WorkerService for Api {
     async fn give_trash(&self, request: Request<GiveTrashRequest>) -> Reply<GiveTrashResponse> {
         journal::give_trash(&self.db, request.into_inner()).await?;
         Ok(Response::new(GiveTrashResponse {}))
+    }
+
+    async fn save_tasks(&self, request: Request<SaveTasksRequest>) -> Reply<SaveTasksResponse> {
+        at_most("tasks", &request.get_ref().tasks)?;
+        splits::save(&self.db, request.into_inner()).await?;
+        self.notifier.wake(Topic::Work);
+        Ok(Response::new(SaveTasksResponse {}))
+    }
+
+    async fn read_tasks(&self, request: Request<ReadTasksRequest>) -> Reply<ReadTasksResponse> {
+        Ok(Response::new(splits::read(&self.db, request.into_inner()).await?))
+    }
+
+    async fn settle_tasks(&self, request: Request<SettleTasksRequest>) -> Reply<SettleTasksResponse> {
+        splits::settle(&self.db, request.into_inner()).await?;
+        Ok(Response::new(SettleTasksResponse {}))
     }
 
     async fn report_tables(&self, request: Request<ReportTablesRequest>) -> Reply<ReportTablesResponse> {

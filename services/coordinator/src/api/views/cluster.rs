@@ -7,14 +7,16 @@ use sea_orm::{EntityTrait, QueryOrder};
 use crate::cluster::membership;
 use crate::db::entity::{pause, worker};
 use crate::db::pool::Db;
-use crate::db::queries::{queues, tables};
+use crate::db::queries::{queues, tables, tasks};
 use crate::error::Result;
 use crate::model::cluster::{Bucket, Membership, Node};
 use crate::scheduler::pauses;
 
 pub(crate) async fn status(db: &Db) -> Result<ClusterStatus> {
     let Membership { nodes, buckets } = membership::read(db).await?;
-    let held = queues::held_locks(db).await?;
+    let locks = queues::held_locks(db).await?.into_iter().map(|lock| (lock.worker_id, lock.process_id));
+    let tasks = tasks::running().all(&db.pool).await?.into_iter().map(|task| (task.worker_id, Some(task.process_id)));
+    let held: Vec<_> = locks.chain(tasks).collect();
     let describe_node = |row: Node| v1::Node {
         bucket_count: buckets.iter().filter(|bucket| bucket.node_id.as_ref() == Some(&row.node_id)).count() as i32,
         node_id: row.node_id,
@@ -30,8 +32,8 @@ pub(crate) async fn status(db: &Db) -> Result<ClusterStatus> {
     let describe_worker = |row: worker::Model| Worker {
         process_ids: held
             .iter()
-            .filter(|lock| lock.worker_id.as_ref() == Some(&row.worker_id))
-            .filter_map(|lock| lock.process_id)
+            .filter(|(worker_id, _)| worker_id.as_ref() == Some(&row.worker_id))
+            .filter_map(|(_, process_id)| *process_id)
             .collect(),
         worker_id: row.worker_id,
         concurrency: row.concurrency,

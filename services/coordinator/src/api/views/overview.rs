@@ -14,7 +14,7 @@ use crate::db::entity::{estimate, freed, lock, process, schedule, state};
 use crate::db::pool::Db;
 use crate::db::queries::processes::has_status;
 use crate::db::queries::tables::KnownTable;
-use crate::db::queries::{self, queues};
+use crate::db::queries::{self, queues, tasks};
 use crate::error::Result;
 use crate::inventory::damage;
 use crate::model::process::Status;
@@ -46,7 +46,10 @@ pub(crate) async fn queue(db: &Db) -> Result<Queue> {
     let oldest = ready().filter(lock::Column::ReadyAt.gt(0)).select_only().expr(lock::Column::ReadyAt.min());
     let oldest: Option<Option<i64>> = oldest.into_tuple().one(database).await?;
     let now = clock::now(database).await?;
+    let (ready_tasks, running_tasks) = tasks::count_ready_and_running(database).await?;
     Ok(Queue {
+        ready_task_count: ready_tasks as i64,
+        running_task_count: running_tasks as i64,
         pending_count: process::Entity::find().filter(has_status(&[Status::Pending])).count(database).await? as i64,
         ready_count: ready().count(database).await? as i64,
         running_count: queues::held_locks(db).await?.len() as i64,

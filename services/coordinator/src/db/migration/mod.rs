@@ -7,7 +7,11 @@ pub(super) struct Migrator;
 
 impl MigratorTrait for Migrator {
     fn migrations() -> Vec<Box<dyn MigrationTrait>> {
-        vec![Box::new(Initial), Box::new(Script("m0002_guards", include_str!("m0002_guards.sql")))]
+        vec![
+            Box::new(Initial),
+            Box::new(Script("m0002_guards", include_str!("m0002_guards.sql"))),
+            Box::new(Script("m0003_tasks", include_str!("m0003_tasks.sql"))),
+        ]
     }
 }
 

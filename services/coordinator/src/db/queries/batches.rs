@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use icesweep_settings::Action;
 use sea_orm::sea_query::{Expr, ExprTrait, SelectStatement};
 use sea_orm::{ColumnTrait, ConnectionTrait, EntityTrait, QueryFilter, QuerySelect, QueryTrait};
 
-use crate::db::entity::{batch, lock, process, process_batch};
+use crate::db::entity::{batch, lock, process, process_batch, state, task};
 use crate::db::pool::Db;
+use crate::db::queries::tasks;
 use crate::db::write::upsert;
 use crate::error::Result;
+use crate::model::process::rewrite_types;
+use crate::model::task::WITH_FILES;
 
 pub(crate) const PLAN: &str = "PLAN";
 /// Nothing is known yet of what became of its files.
@@ -57,7 +59,6 @@ pub(crate) fn of_process(process_id: i64) -> sea_orm::Select<batch::Entity> {
 /// False for a batch that another process's rewrite is still working on. Two catalogs can know one table, and a job that came
 /// through the other would take such a rewrite's new files for leftovers.
 pub(crate) fn is_of_no_running_rewrite(own_process_id: i64) -> Expr {
-    let rewrites = Action::ALL.into_iter().filter(|action| action.is_rewrite()).map(Action::process_type);
     let held = (lock::Entity::find().select_only().column(lock::Column::TableId))
         .filter(Expr::col((lock::Entity, lock::Column::TableId)).equals((process::Entity, process::Column::TableId)))
         .filter(Expr::col((lock::Entity, lock::Column::ProcessId)).equals((batch::Entity, batch::Column::ProcessId)))
@@ -67,9 +68,39 @@ pub(crate) fn is_of_no_running_rewrite(own_process_id: i64) -> Expr {
             Expr::col((process::Entity, process::Column::ProcessId)).equals((batch::Entity, batch::Column::ProcessId)),
         )
         .filter(process::Column::ProcessId.ne(own_process_id))
-        .filter(process::Column::ProcessType.is_in(rewrites))
+        .filter(process::Column::ProcessType.is_in(rewrite_types()))
         .filter(Expr::exists(held.into_query()));
     Expr::exists(running.into_query()).not()
+}
+
+/// True for a batch whose task is still writing its files, or waits for their commit.
+pub(crate) fn is_of_task_with_files() -> Expr {
+    let own = (task::Entity::find().select_only().column(task::Column::Number))
+        .filter(Expr::col((task::Entity, task::Column::ProcessId)).equals((batch::Entity, batch::Column::ProcessId)))
+        .filter(
+            Expr::col((task::Entity, task::Column::Claim))
+                .eq(Expr::col((batch::Entity, batch::Column::Attempt)).mul(-1)),
+        )
+        .filter(tasks::in_state(&WITH_FILES));
+    Expr::exists(own.into_query())
+}
+
+/// Those of the tables for which the journal has batches of a rewrite to settle.
+pub(crate) async fn tables_with_rewrites_left(
+    database: &impl ConnectionTrait,
+    table_ids: Vec<i64>,
+) -> Result<Vec<i64>> {
+    let of_other_action = (process::Entity::find().select_only().column(process::Column::ProcessId))
+        .filter(
+            Expr::col((process::Entity, process::Column::ProcessId)).equals((batch::Entity, batch::Column::ProcessId)),
+        )
+        .filter(process::Column::ProcessType.is_not_in(rewrite_types()));
+    let left = (batch::Entity::find().select_only().column(batch::Column::BatchId))
+        .filter(Expr::col((batch::Entity, batch::Column::TableKey)).equals((state::Entity, state::Column::TableKey)))
+        .filter(batch::Column::State.is_in(UNSETTLED).and(Expr::exists(of_other_action.into_query()).not()));
+    let tables = state::Entity::find().select_only().column(state::Column::TableId);
+    let tables = tables.filter(state::Column::TableId.is_in(table_ids).and(Expr::exists(left.into_query())));
+    Ok(tables.into_tuple().all(database).await?)
 }
 
 pub(crate) async fn link(database: &impl ConnectionTrait, process_id: i64, batch_id: i64) -> Result<()> {

@@ -11,3 +11,4 @@ pub(crate) mod queues;
 pub(crate) mod schedules;
 pub(crate) mod search;
 pub(crate) mod tables;
+pub(crate) mod tasks;

@@ -1,6 +1,7 @@
 //! The rows of processes.
 
 use icesweep_runtime::trace::SpanRef;
+use icesweep_settings::Action;
 use sea_orm::sea_query::{Expr, ExprTrait, Query};
 use sea_orm::{ConnectionTrait, EntityTrait};
 
@@ -16,6 +17,10 @@ impl process::Model {
     /// An error says why the row can never run.
     pub(crate) fn parameters(&self) -> Result<Parameters, String> {
         Parameters::parse(&self.process_type, self.process_parameters.as_deref())
+    }
+
+    pub(crate) fn is_rewrite(&self) -> bool {
+        self.process_type.parse().is_ok_and(Action::is_rewrite)
     }
 
     pub(crate) fn callers_span(&self) -> Option<SpanRef> {
