@@ -35,6 +35,8 @@ services:
       AWS_ENDPOINT_URL: http://minio:9000
       AWS_ACCESS_KEY_ID: icesweep
       AWS_SECRET_ACCESS_KEY: ${PASSWORD:?}
+    # Large sorts spill there.
+    volumes: ["/tmp"]
     deploy: { replicas: 2 }
 
   postgres:

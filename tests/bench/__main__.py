@@ -18,7 +18,7 @@ from harness.product import Cli, hide_cloud_credentials
 
 CASES = [
     *("sweep", "live-set", "cached", "expiry", "s3-sweep", "memory"),
-    *("compaction", "compaction-memory"),
+    *("compaction", "sort", "copy", "compaction-memory", "s3-compaction", "many-workers", "streaming", "queries"),
     *("dispatch", "crowded", "latency", "idle", "upkeep"),
 ]
 

@@ -103,8 +103,9 @@ class SmallFiles:
         return path
 
     def seal(self) -> None:
-        self.lake.to_filesystem(self.table)
-        self._sealed = files_below(self.folder)
+        if not self._sealed:
+            self.lake.to_filesystem(self.table)
+            self._sealed = files_below(self.folder)
 
     def written_bytes(self) -> int:
         return sum(file.stat().st_size for file in files_below(self.folder) - self._sealed if file.suffix == ".parquet")
@@ -119,13 +120,26 @@ class SmallFiles:
             return connection.sql(CHECKSUM.format(f"iceberg_scan('{head_file(self.folder)}')")).fetchone()
 
 
+def table_of_events(folder: Path, files: int, each: int, properties: Mapping[str, str] = {}) -> SmallFiles:
+    """Not yet sealed."""
+    table = SmallFiles(folder, events(0, 1).schema, properties)
+    step = max(1, 1_000_000 // each)
+    batches = (events(first * each, min(first + step, files) * each) for first in range(0, files, step))
+    table.append(table.write(rows.slice(start, each)) for rows in batches for start in range(0, len(rows), each))
+    return table
+
+
 def _described(path: Path, content: DataFileContent, rows: int, **more: Any) -> DataFile:
+    return described(f"file://{path}", path.stat().st_size, content, rows, **more)
+
+
+def described(url: str, size: int, content: DataFileContent, rows: int, **more: Any) -> DataFile:
     return DataFile.from_args(
         content=content,
-        file_path=f"file://{path}",
+        file_path=url,
         file_format=FileFormat.PARQUET,
         partition=Record(),
         record_count=rows,
-        file_size_in_bytes=path.stat().st_size,
+        file_size_in_bytes=size,
         **more,
     )

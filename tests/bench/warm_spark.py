@@ -1,15 +1,24 @@
 """A Spark that stays up between runs, on every core and with its compiler on. Each run is one statement."""
 
+import json
 import os
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from harness.servers import HOST
+from harness.spark import DRIVERS
+
+
+class SparkError(Exception):
+    pass
 
 
 class WarmSpark:
@@ -25,9 +34,16 @@ class WarmSpark:
 
     def call(self, warehouse: Path, procedure: str) -> float:
         """Returns the seconds that it took."""
+        return self.sql(warehouse, f"CALL {{lake}}.system.{procedure}")
+
+    def sql(self, catalog: Path | Mapping[str, str], statement: str) -> float:
+        """`catalog` is a Hadoop catalog's folder, or a catalog's properties. The statement calls it `{lake}`."""
         assert self._process.stdin and self._process.stdout
-        print(warehouse, procedure, sep="\t", file=self._process.stdin, flush=True)
-        return float(self._process.stdout.readline())
+        properties = {"type": "hadoop", "warehouse": f"file://{catalog}"} if isinstance(catalog, Path) else catalog
+        print(json.dumps([properties, statement]), file=self._process.stdin, flush=True)
+        if isinstance(answer := json.loads(self._process.stdout.readline()), str):
+            raise SparkError(answer)
+        return answer
 
 
 def serve() -> None:
@@ -36,7 +52,7 @@ def serve() -> None:
         "spark.driver.host": HOST,
         "spark.driver.bindAddress": HOST,
         "spark.driver.memory": "4g",
-        "spark.driver.extraClassPath": os.environ["ICEBERG_SPARK_JAR"],
+        "spark.driver.extraClassPath": ":".join([os.environ["ICEBERG_SPARK_JAR"], *DRIVERS]),
         "spark.sql.extensions": "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
@@ -44,14 +60,18 @@ def serve() -> None:
     }
     session = SparkSession.builder.config(map=dict(options)).getOrCreate()
     for number, line in enumerate(sys.stdin):
-        warehouse, procedure = line.strip().split("\t")
+        properties, statement = json.loads(line)
+        # A new catalog each time, so that nothing is cached.
         catalog = f"spark.sql.catalog.lake{number}"
         session.conf.set(catalog, "org.apache.iceberg.spark.SparkCatalog")
-        session.conf.set(f"{catalog}.type", "hadoop")
-        session.conf.set(f"{catalog}.warehouse", f"file://{warehouse}")
+        for name, value in properties.items():
+            session.conf.set(f"{catalog}.{name}", value)
         start = time.perf_counter()
-        session.sql(f"CALL lake{number}.system.{procedure}").collect()
-        print(time.perf_counter() - start, flush=True)
+        try:
+            session.sql(statement.format(lake=f"lake{number}")).collect()
+            print(time.perf_counter() - start, flush=True)
+        except (Py4JJavaError, PySparkException) as error:
+            print(json.dumps(str(error)[:2_000]), flush=True)
 
 
 if __name__ == "__main__":

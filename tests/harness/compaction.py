@@ -117,11 +117,13 @@ def assert_idle(cli: Cli, spark: Spark, action: str = REWRITE_DATA, settings: Ma
     return summary
 
 
-def run_while(cli: Cli, head: Path, action: str, interfere: Callable[[], object]) -> Any:
+def run_while(
+    cli: Cli, head: Path, action: str, interfere: Callable[[], object], settings: Mapping[str, object] = {}
+) -> Any:
     """`interfere` runs after the job has loaded the filesystem table, and before it commits. Returns the summary."""
     gate = Gate(local(snapshot_of(read_metadata(head))["manifest-list"]))
     with ThreadPoolExecutor(1) as thread:
-        job = thread.submit(cli.run, action, head.parent.parent)
+        job = thread.submit(cli.run, action, head.parent.parent, settings=settings)
         try:
             gate.wait_for_reader()
             gate.put_back()

@@ -73,12 +73,12 @@ def drop(table: Table, *files: DataFile) -> None:
             snapshot.delete_data_file(file)
 
 
-def delete_first_rows(table: Table, *files: DataFile) -> Path:
+def delete_first_rows(table: Table, *files: DataFile, position: int = 0) -> Path:
     """Commits one position delete file, without bounds, for data files of one partition. Returns it."""
     output = table.io.new_output(f"{table.location()}/data/{uuid.uuid4()}-deletes.parquet")
     names = sorted(file.file_path for file in files)
     with output.create() as stream:
-        pq.write_table(pa.table([names, [0] * len(names)], schema=POSITION_SCHEMA), stream)
+        pq.write_table(pa.table([names, [position] * len(names)], schema=POSITION_SCHEMA), stream)
     delete_file = DataFile.from_args(
         content=DataFileContent.POSITION_DELETES,
         file_path=output.location,

@@ -36,10 +36,10 @@ class Cluster(ExitStack):
         wait_for_balance(first, second)
         return first, second
 
-    def worker(self, *nodes: Listening | str) -> Daemon:
+    def worker(self, *nodes: Listening | str, flags: Iterable[object] = ()) -> Daemon:
         """It has reached the first of `nodes` on return."""
         urls = ",".join(node if isinstance(node, str) else node.url for node in nodes)
-        started = self.enter_context(worker(urls, self._log("worker")))
+        started = self.enter_context(worker(urls, self._log("worker"), *flags))
         started.wait_for_log("connected to a coordinator")
         return started
 

@@ -110,9 +110,9 @@ class Spark:
         values = ", ".join(f"({id_}, '{part}')" for id_ in ids)
         self.sql(f"INSERT {how} VALUES {values}")
 
-    def table(self) -> Any:
+    def table(self, name: str = "t") -> Any:
         """The Java `Table`, loaded afresh."""
-        return self._catalog().loadTable(self.iceberg.catalog.TableIdentifier.parse("db.t"))
+        return self._catalog().loadTable(self.iceberg.catalog.TableIdentifier.parse(f"db.{name}"))
 
     def head(self) -> Path:
         return working_folder() / local(self.table().operations().current().metadataFileLocation())

@@ -49,6 +49,8 @@ worker:
   replicas: 2
   concurrency: 4
   cacheMiB: 1024
+  # The source of the volume that large sorts spill to, such as { ephemeral: … }. Empty for an emptyDir.
+  spillVolume: {}
   # A Secret whose keys a catalog may name as ${file:KEY}.
   secrets: ""
   # For a cloud identity, such as eks.amazonaws.com/role-arn.

@@ -1,23 +1,22 @@
 """Whole commands with verification on, beside the calls alone of a Spark that has run each of them twice before."""
 
 import random
-import statistics
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
 from bench.avro import ADDED, Files
 from bench.options import Bench
 from bench.report import Row, at_least, at_most, timed
-from bench.small_files import SmallFiles, checksum_without, events
+from bench.rewrites import time_ours, time_spark
+from bench.small_files import checksum_without, events, table_of_events
 from bench.tables import DAYS, Writer, data_name, sql_catalog
-from bench.timing import Timing, median, time_process, time_run
+from bench.timing import median, time_process
 from bench.warm_spark import WarmSpark
 from harness.compaction import REWRITE_DATA, REWRITE_MANIFESTS
 from harness.tables import files_below, head_file, load_folder
 
-WARM_UP = 2
 PLAIN_REWRITE = """
 import sys, pyarrow.parquet as pq
 pq.write_table(pq.read_table(sys.argv[1]), "merged.parquet", compression="zstd", compression_level=3)
@@ -34,9 +33,7 @@ def run(bench: Bench, folder: Path) -> Iterator[Row]:
 
 def merge(bench: Bench, folder: Path, deletes: str, target: int, spark: WarmSpark | None) -> Iterator[Row]:
     files, each = bench.scaled(200, least=5), bench.scaled(15_000, least=20)
-    rows = events(0, files * each)
-    table = SmallFiles(folder, rows.schema)
-    table.append(table.write(rows.slice(start, each)) for start in range(0, len(rows), each))
+    table, rows = table_of_events(folder, files, each), events(0, files * each)
     deleted = random.Random(1).sample(range(len(rows)), len(rows) // 10 if deletes else 0)
     if deletes == "position":
         table.delete_by_position(deleted)
@@ -97,21 +94,3 @@ def merge_manifests(bench: Bench, folder: Path, spark: WarmSpark | None) -> Iter
         # It divides the size of the inputs by the target, and they are mostly headers.
         assert_merged(2)
         yield at_least(f"Against Spark's {seconds:.2f} s", seconds / ours.seconds, 10)
-
-
-def time_ours(bench: Bench, folder: Path, action: str, table: Path, put_back: Callable[[], None]) -> Timing:
-    def once() -> Timing:
-        put_back()
-        bench.settle()
-        return time_run(folder / "data-dir", action, table)
-
-    return median(once() for _ in bench.rounds)
-
-
-def time_spark(bench: Bench, spark: WarmSpark, warehouse: Path, procedure: str, put_back: Callable[[], None]) -> float:
-    def once() -> float:
-        put_back()
-        bench.settle()
-        return spark.call(warehouse, procedure)
-
-    return statistics.median([once() for _ in range(WARM_UP + 3)][WARM_UP:])

@@ -11,25 +11,26 @@ from bench.options import Bench
 from bench.report import Row, judged
 from bench.small_files import SmallFiles, events
 from bench.timing import time_run
-from harness.compaction import REWRITE_DATA
+from harness.compaction import ALL_FILES, REWRITE_DATA
+from harness.s3_lake import set_flags
 from harness.tables import local
-
-LIMIT_MIB = 512
 
 
 def run(bench: Bench, folder: Path) -> Iterator[Row]:
     yield many_equality_deletes(bench, folder / "keys")
-    yield long_strings(bench, folder / "strings")
-    yield many_bytes(bench, folder / "bytes")
+    yield from long_strings(bench, folder / "strings")
+    yield from many_bytes(bench, folder / "bytes")
 
 
-def rewrite(name: str, table: SmallFiles, rows_left: int) -> Row:
+def rewrite(name: str, table: SmallFiles, rows_left: int, *flags: str, limit_mib: int = 512) -> Row:
     table.seal()
-    timing = time_run(table.lake.warehouse / "data-dir", REWRITE_DATA, table.folder, f"--memory-limit={LIMIT_MIB}MiB")
+    flags += (f"--memory-limit={limit_mib}MiB", f"--spill-dir={table.lake.warehouse}/spill")
+    timing = time_run(table.lake.warehouse / "data-dir", REWRITE_DATA, table.folder, *flags)
     summary = timing.json()["summary"]
     assert (summary["output-data-records"], summary["verified"]) == (str(rows_left), "true"), summary
+    table.put_back()
     result = f"{timing.seconds:.1f} s, {timing.peak_mib:.0f} MiB"
-    return judged(name, result, f"at most {LIMIT_MIB} MiB", timing.peak_mib <= LIMIT_MIB)
+    return judged(name, result, f"at most {limit_mib} MiB", timing.peak_mib <= limit_mib)
 
 
 def many_equality_deletes(bench: Bench, folder: Path) -> Row:
@@ -41,7 +42,7 @@ def many_equality_deletes(bench: Bench, folder: Path) -> Row:
     return rewrite(f"{files} data files and {len(keys):,} deleted keys", table, files * each - len(keys))
 
 
-def long_strings(bench: Bench, folder: Path) -> Row:
+def long_strings(bench: Bench, folder: Path) -> Iterator[Row]:
     """More than 32-bit offsets can address, in as many rows as one batch usually has."""
     rows, length = 8_192, bench.scaled(300_000, least=10)
     texts = pa.DictionaryArray.from_arrays(pa.array([0] * rows, pa.int32()), ["x" * length])
@@ -50,14 +51,19 @@ def long_strings(bench: Bench, folder: Path) -> Row:
     schema = pa.schema([pa.field("text", texts.type, metadata={"PARQUET:field_id": "1"})])
     pq.write_table(pa.table([texts], schema=schema), local(file.file_path), store_schema=False)
     table.append(table.linked(file) for _ in range(2))
-    return rewrite(f"Two files that each hold {rows * length / 2**30:.1f} GiB of strings", table, 2 * rows)
+    name = f"Two files that each hold {rows * length / 2**30:.1f} GiB of strings"
+    yield rewrite(name, table, 2 * rows)
+    yield rewrite(f"{name}, sorted by them", table, 2 * rows, "--set=rewrite-data-files.sort-order=text")
 
 
-def many_bytes(bench: Bench, folder: Path) -> Row:
+def many_bytes(bench: Bench, folder: Path) -> Iterator[Row]:
     rng, count = random.Random(1), bench.scaled(40_000, least=10)
     rows = events(0, count).append_column("payload", pa.array([rng.randbytes(200) for _ in range(count)]))
     table = SmallFiles(folder, rows.schema)
     file = table.write(rows)
     copies = bench.scaled(10**10 // file.file_size_in_bytes + 1, least=2) if bench.wants("large") else 2
     table.append(table.linked(file) for _ in range(copies))
-    return rewrite(f"{copies * file.file_size_in_bytes / 1e9:.1f} GB in {copies:,} files", table, copies * count)
+    name = f"{copies * file.file_size_in_bytes / 1e9:.1f} GB in {copies:,} files"
+    yield rewrite(f"{name}, encoded anew", table, copies * count, *set_flags(ALL_FILES))
+    order = "--set=rewrite-data-files.sort-order=country, account"
+    yield rewrite(f"{name}, sorted as one group", table, copies * count, order, limit_mib=1_024)

@@ -1,11 +1,13 @@
-"""Other writers commit while a rewrite runs. They come first, and it loses only the groups that they touch."""
+"""Other writers commit while a rewrite runs. They come first. It carries their deletes over, or redoes a group."""
 
 import pytest
 
 from harness.compaction import (
+    ALL_FILES,
     REWRITE_DATA,
     REWRITE_DELETES,
     REWRITE_MANIFESTS,
+    all_rows,
     assert_no_leftovers,
     replaced_by,
     run_while,
@@ -31,13 +33,48 @@ def merged_partitions(spark):
 
 
 @pytest.mark.parametrize("version", [2, 3])
-def test_a_position_delete_costs_only_its_own_group(spark, cli, version):
-    create(spark, version)
+@pytest.mark.parametrize("settings", [{}, {"rewrite-data-files.sort-order": "id DESC"}], ids=["merged", "sorted"])
+def test_position_deletes_are_carried_over_to_the_new_files(spark, cli, version, settings):
+    writer, _ = create(spark, version)
+    writer.commit(writer.data([9, 10, 10, 11, 12]))
+    writer.commit(writer.equality_deletes([3]))
+    spark.sql("DELETE FROM lake.db.t WHERE id = 9")
+    expected = []
 
-    summary = run_while(cli, spark.head(), REWRITE_DATA, lambda: spark.sql("DELETE FROM lake.db.t WHERE id = 1"))
+    def delete():
+        spark.sql("DELETE FROM lake.db.t WHERE id = 1")
+        spark.sql("DELETE FROM lake.db.t WHERE id = 11 OR (id = 10 AND _pos = 1)")
+        expected.extend(all_rows(spark))
 
-    assert merged_partitions(spark) == ["b"] and summary["files-kept-conflict"] == "2"
-    assert spark.read() == [2, 3, 4, 5, 6, 7, 8]
+    summary = run_while(cli, spark.head(), REWRITE_DATA, delete, settings)
+
+    assert merged_partitions(spark) == ["a", "a", "b"] and "groups-redone" not in summary
+    [carried] = replaced_by(spark.head()).deletes
+    assert carried.file["record_count"] == int(summary["rows-carried-over"]) == 3
+    assert all_rows(spark) == expected and spark.read() == [2, 4, 5, 6, 7, 8, 10, 12]
+    spark.sql("DELETE FROM lake.db.t WHERE id = 2")
+    assert spark.read() == [4, 5, 6, 7, 8, 10, 12]
+
+
+def test_a_group_that_has_lost_a_file_is_redone_alone(spark, cli):
+    writer, files = create(spark)
+    writer.commit(writer.data([9]))
+
+    summary = run_while(cli, spark.head(), REWRITE_DATA, lambda: writer.drop(files[0]), ALL_FILES)
+
+    assert merged_partitions(spark) == ["a"] and (summary["commits"], summary["groups-redone"]) == ("2", "1")
+    assert summary["result"].startswith("rewrote 4 files") and spark.read() == [3, 4, 5, 6, 7, 8, 9]
+
+
+def test_a_delete_that_is_taken_back_has_its_group_redone(spark, cli):
+    writer, files = create(spark)
+    writer.commit(delete := writer.position_deletes(files[0]))
+
+    summary = run_while(
+        cli, spark.head(), REWRITE_DATA, lambda: writer.table.newRowDelta().removeDeletes(delete).commit()
+    )
+
+    assert summary["groups-redone"] == "1" and spark.read() == [1, 2, 3, 4, 5, 6, 7, 8]
 
 
 def test_an_upsert_and_an_append_cost_nothing_and_the_delete_still_applies(spark, cli):
@@ -59,12 +96,12 @@ def test_of_two_compactors_only_the_first_commits(spark, cli, tmp_path):
 
     summary = run_while(cli, spark.head(), REWRITE_DATA, lambda: other.run(REWRITE_DATA, spark.head().parent.parent))
 
-    assert merged_partitions(spark) == ["a", "b"] and summary["files-kept-conflict"] == "4"
+    assert merged_partitions(spark) == ["a", "b"] and summary["result"] == "nothing to rewrite"
     assert spark.read() == [1, 2, 3, 4, 5, 6, 7, 8]
 
 
-@pytest.mark.parametrize("change", ["rollback", "upgrade"])
-def test_a_rollback_or_an_upgrade_costs_every_group(spark, cli, change):
+@pytest.mark.parametrize(("change", "partitions", "last_id"), [("rollback", ["a"], 6), ("upgrade", ["a", "b"], 8)])
+def test_after_a_rollback_or_an_upgrade_every_group_is_planned_again(spark, cli, change, partitions, last_id):
     create(spark)
     parent = spark.table().currentSnapshot().parentId()
     changes = {
@@ -74,8 +111,8 @@ def test_a_rollback_or_an_upgrade_costs_every_group(spark, cli, change):
 
     summary = run_while(cli, spark.head(), REWRITE_DATA, changes[change])
 
-    assert (summary["output-data-files"], summary["files-kept-conflict"]) == ("0", "4")
-    assert_no_leftovers(spark.head())
+    assert merged_partitions(spark) == partitions and summary["groups-redone"] == str(len(partitions))
+    assert spark.read() == list(range(1, last_id + 1))
 
 
 def test_a_new_vector_is_never_joined_by_a_second(spark, cli):
@@ -85,7 +122,8 @@ def test_a_new_vector_is_never_joined_by_a_second(spark, cli):
 
     run_while(cli, spark.head(), REWRITE_DELETES, lambda: spark.sql("DELETE FROM lake.db.t WHERE id = 2"))
 
-    assert merged_partitions(spark) == ["b", "b"] and spark.read() == [4, 6, 8]
+    assert merged_partitions(spark) == ["a"] and spark.read() == [4, 6, 8]
+    assert [entry.file["file_format"] for entry in replaced_by(spark.head()).deletes] == ["PUFFIN"] * 3
 
 
 def test_manifests_are_merged_again_when_a_writer_has_replaced_one(spark, cli):

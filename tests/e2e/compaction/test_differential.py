@@ -1,4 +1,4 @@
-"""Seeded histories of random nested schemas, evolutions, deletes and upgrades, as Java reads them before and after.
+"""Seeded histories of random nested schemas, evolutions, deletes, upgrades and sorts, as Java reads them.
 
 `TEST_HISTORIES=200` makes a long run, and `TEST_FIRST_SEED` picks up at a seed that failed.
 """
@@ -36,6 +36,8 @@ class History:
         self.version, self.spec = self.rng.choice([1, 2, 2, 3]), self.rng.sample(PARTITIONS, self.rng.randrange(3))
         columns = ["id int", "part string", *(f"{self.name()} {self.kind()}" for _ in range(4))]
         properties = {"write.parquet.compression-codec": self.rng.choice(["zstd", "snappy", "gzip"])}
+        # The smaller ones let row groups be copied.
+        properties["write.parquet.row-group-size-bytes"] = self.rng.choice([500, 1_000, 2_000, 2**27])
         # Java's vectorized reader has faults of its own.
         properties["read.parquet.vectorization.enabled"] = "false"
         spark.create(self.version, properties, bool(self.spec), ", ".join(columns), ", ".join(self.spec))
@@ -139,6 +141,14 @@ class History:
         # The rows get their lineage with the first commit.
         self.insert()
 
+    def sort_order(self):
+        """As a setting, which is absent half of the time."""
+        names = [path for path, kind in self.fields(self.columns()) if kind.simpleString() in VALUES]
+        names = self.rng.sample([name for name in names if not {"element", "value"} & {*name.split(".")}], 2)
+        directions = [f"{name} {self.rng.choice(['', 'DESC', 'NULLS LAST', 'DESC NULLS FIRST'])}" for name in names]
+        order = self.rng.choice([", ".join(directions), f"zorder({', '.join(names)})", None, None])
+        return {"rewrite-data-files.sort-order": order} if order else {}
+
     def go_on(self):
         steps = [self.insert, self.delete, self.update, self.delete_by_key, self.evolve, self.repartition, self.upgrade]
         for step in [self.insert, *self.rng.choices(steps, [3, 3, 1, 2, 3, 1, 1], k=5)]:
@@ -155,7 +165,8 @@ def test_java_reads_the_same_rows_after_each_rewrite(spark, cli, seed):
         before = [all_rows(spark, where) for where in filters]
         for action in history.rng.sample(REWRITES, 3):
             some = {"rewrite-data-files.where": f"id < {history.rng.randrange(history.next_id)}"}
-            summary = cli.run(action, spark.head().parent.parent, settings=ALL_FILES if is_last else some)["summary"]
+            settings = (ALL_FILES if is_last else some) | history.sort_order()
+            summary = cli.run(action, spark.head().parent.parent, settings=settings)["summary"]
 
             assert "kept" not in summary["result"], summary
             if "snapshot-id" in summary or (is_last and action == REWRITE_DATA):

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from harness.compaction import ALL_FILES, REWRITE_DATA, replaced_by
-from harness.dated_tables import head_of, read_ids
+from harness.dated_tables import delete_first_rows, head_of, read_ids
 from harness.http_proxy import Hold, Reset, Response, first
 from harness.product import serve
 from harness.rest_java import is_commit, is_load, rest_error
@@ -60,6 +60,43 @@ def test_an_append_that_wins_the_race_costs_only_a_manifest_list(rest, cli):
     assert_done_once(cli, table, process)
     [discarded] = [file["path"] for file in cli.files(process["processId"]) if file["state"] == "DELETED"]
     assert "/snap-" in discarded and read_ids(table) == [*IDS, 4]
+
+
+def test_deletes_that_win_race_after_race_are_all_carried_over(rest, cli):
+    table = create(rest, cli)
+    table.append(rows(range(4, 16)))
+    [file], positions = table.scan("id = 9").plan_files(), iter(range(10))
+
+    def delete(_):
+        delete_first_rows(table.refresh(), file.file, position=next(positions))
+
+    rest.proxy.rule = first(10, is_commit, delete)
+
+    process = cli.run(REWRITE_DATA, TABLE)
+
+    [carried] = replaced_by(head_of(table)).deletes
+    assert (carried.file["record_count"], process["retryNumber"]) == (10, 0) and read_ids(table) == [*IDS, 14, 15]
+    assert_tidy(head_of(table))
+
+
+def test_a_group_that_writers_keep_overtaking_is_left_to_the_next_run(rest, cli):
+    table = create(rest, cli)
+    for id_ in range(4, 9):
+        table.append(rows([id_]))
+    doomed = iter([4, 5, 6])
+
+    def overtake(request):
+        if is_commit(request) and len(table.refresh().scan("part = 'b'").plan_files()) == 1:
+            table.delete(f"id = {next(doomed)}")
+
+    first_delete = first(1, is_commit, lambda _: table.delete(f"id = {next(doomed)}"))
+    rest.proxy.rule = lambda request: overtake(request) or first_delete(request)
+
+    summary = cli.run(REWRITE_DATA, TABLE)["summary"]
+
+    assert (summary["groups-redone"], summary["files-kept-conflict"]) == ("2", "5")
+    assert read_ids(table) == [*IDS, 7, 8]
+    assert_tidy(head_of(table))
 
 
 @pytest.mark.parametrize("answer", ["lost", "never sent", "a conflict with itself", "that, and then an outage"])

@@ -12,4 +12,4 @@ def test_the_promises_hold_under_every_kind_of_fault(server, seed, tmp_path):
 
     assert report.has_passed, f"\n{report}"
     assert report.counts["faults"].keys() == {fault.name for fault in FAULTS}
-    assert report.counts["attempts"]["LEASE_LOST"] > 0
+    assert report.counts["attempts"]["LEASE_LOST"] > 0 and report.counts["tasks"]["COMMITTED"] > 0

@@ -9,7 +9,7 @@ from pathlib import Path
 from harness.chaos.cluster import BUSY_TABLES, Cluster
 from harness.chaos.database import Write
 from harness.chaos.faults import Observations
-from harness.chaos.writer import Ledger
+from harness.chaos.writer import PARTS, Ledger
 from harness.product import FINISHED
 from harness.tables import files_below, local, read_snapshots
 from harness.tamper import reachable
@@ -32,7 +32,7 @@ class Evidence:
         table_of = {write.process_id: write.place for write in self.writes_to("table_process")}
         live: dict[int, set[tuple[int, int]]] = {table_id: set() for table_id in table_of.values()}
         for write in self.writes:
-            if write.target in ("process_attempt", "table_lock", "journal_batch") and write.process_id:
+            if write.target in ("process_attempt", "table_lock", "journal_batch", "process_task") and write.process_id:
                 table_id = table_of[write.process_id]
                 yield write, table_id, live[table_id]
                 if write.target == "process_attempt":
@@ -54,9 +54,9 @@ def every_process_has_one_terminal_status(evidence: Evidence) -> Iterator[str]:
 
 
 def a_process_fails_only_when_its_retries_are_used_up(evidence: Evidence) -> Iterator[str]:
-    early = (
-        f"SELECT process_id, fail_message FROM table_process WHERE status = 'FAILED' AND retry_number < {MAX_RETRIES}"
-    )
+    used_up = f"SELECT process_id FROM process_task WHERE retries = {MAX_RETRIES}"
+    early = f"""SELECT process_id, fail_message FROM table_process
+                WHERE status = 'FAILED' AND retry_number < {MAX_RETRIES} AND process_id NOT IN ({used_up})"""
     yield from (f"process {process_id}: {message}" for process_id, message in evidence.cluster.database.sql(early))
 
 
@@ -85,21 +85,34 @@ def no_two_attempts_held_one_table(evidence: Evidence) -> Iterator[str]:
 
 
 def no_stale_write_landed(evidence: Evidence) -> Iterator[str]:
+    # The latest state of each claim of a task.
+    claims: dict[tuple[int, int], str | None] = {}
     for write, table_id, live in evidence.with_live_attempts():
-        if write.target == "journal_batch" and not write.is_insert:
+        is_of_running_task = claims.get((write.process_id, -write.number)) == "RUNNING"
+        if write.target == "process_task":
+            before, claims[write.process_id, write.number] = claims.get((write.process_id, write.number)), write.state
+            is_current = write.state not in ("RUNNING", "WRITTEN") or before in (None, "RUNNING", write.state)
+        elif write.target == "journal_batch" and (write.number < 0 or not write.is_insert):
             # A batch keeps the name of the attempt that recorded it, and any later one may settle it.
-            is_current = bool(live)
+            is_current = is_of_running_task or (bool(live) and not write.is_insert)
         else:
             starts = write.target == "process_attempt" and write.is_insert
             is_current = starts or (write.process_id, write.number) in live
         if not is_current:
             yield f"{write} landed while {live or 'nobody'} held table {table_id}"
     # A stale completion would be booked to the attempt that holds the table, whose worker has reported nothing.
-    pattern = re.compile(r'job ended process=(\d+) attempt=(\d+) .*outcome="SUCCEEDED"')
+    pattern = re.compile(r'job ended process=(\d+) attempt=(\d+) table.*outcome="SUCCEEDED"')
     reported = {(int(m[1]), int(m[2])) for m in map(pattern.search, evidence.cluster.logs("worker")) if m}
     for write in evidence.writes_to("process_attempt"):
         if write.state == "SUCCEEDED" and (write.process_id, write.number) not in reported:
             yield f"{write} was not reported by its own worker"
+
+
+def every_task_has_ended_and_holds_nothing(evidence: Evidence) -> Iterator[str]:
+    unended = "process_task WHERE state IN ('DRAFT', 'WAITING', 'RUNNING', 'WRITTEN')"
+    for rows in (unended, "process_split", "process_payload"):
+        found = evidence.cluster.database.sql(f"SELECT process_id FROM {rows}")
+        yield from (f"process {process_id} is still in {rows}" for (process_id,) in found)
 
 
 def every_staged_stale_write_was_refused(evidence: Evidence) -> Iterator[str]:
@@ -137,11 +150,11 @@ def the_garbage_is_gone(evidence: Evidence) -> Iterator[str]:
     yield from (f"{file} is left" for file in evidence.ledger.planted + evidence.seen.planted if Path(file).exists())
     for name in BUSY_TABLES:
         table = evidence.cluster.lake.catalog.load_table(f"db.{name}")
-        # The newest three, the tagged one, and the writer's last if three rewrites came after it.
-        newest = [snapshot.snapshot_id for snapshot in table.snapshots()[-3:]]
-        if (count := len(table.snapshots())) > 4 + (evidence.ledger.heads[name] not in newest):
+        # The newest three and the tagged one, and all from the writer's last if more rewrites came after it.
+        ids = [snapshot.snapshot_id for snapshot in table.snapshots()]
+        if (count := len(ids)) > 1 + max(3, len(ids) - ids.index(evidence.ledger.heads[name])):
             yield f"{name} still has {count} snapshots"
-        if (count := len(list(table.scan().plan_files()))) > 1:
+        if (count := len(list(table.scan().plan_files()))) > len(PARTS):
             yield f"{name} still has {count} data files"
         written = {file for file in files_below(local(table.location())) if file.name.startswith("icesweep-")}
         yield from (f"{file} is left" for file in written - reachable(local(table.metadata_location)))
@@ -163,6 +176,7 @@ CHECKS: list[Callable[[Evidence], Iterator[str]]] = [
     no_id_repeats,
     no_two_attempts_held_one_table,
     no_stale_write_landed,
+    every_task_has_ended_and_holds_nothing,
     every_staged_stale_write_was_refused,
     each_bucket_epoch_has_one_owner_and_never_returns,
     every_retained_snapshot_reads_in_full,

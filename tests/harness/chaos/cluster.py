@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from pyiceberg.exceptions import CommitFailedException
+from pyiceberg.transforms import IdentityTransform
 
 from harness.chaos.database import ProcessDatabase
 from harness.chaos.proxy import Proxy
@@ -23,10 +24,14 @@ ACTIONS = ["rewrite-data-files", "rewrite-manifests", "expire-snapshots", "clean
 BUSY_TABLES = [f"busy{number}" for number in range(5)]
 # Has no schedule and no writer, so that a fault can decide what runs on it.
 QUIET_TABLE = "quiet"
-SCHEDULES = {"table-expire.enabled": "true", "clean-orphan-file.enabled": "true"}
+SCHEDULES = {"table-expire.enabled": "true", "clean-orphan-file.enabled": "true", "rewrite-data-files.enabled": "true"}
 PROPERTIES = {
     "expire-snapshots.interval": "2s",
     "clean-orphan-files.interval": "2s",
+    "rewrite-data-files.interval": "2s",
+    "self-optimizing.minor.trigger.file-count": "2",
+    # Each partition is then a task.
+    "self-optimizing.max-task-size-bytes": "1",
     "snapshot.keep.duration": "0",
     "snapshot.keep.min-count": "3",
     "write.metadata.previous-versions-max": "5",
@@ -96,7 +101,9 @@ class Cluster:
         with closing(sqlite3.connect(lake.uri.removeprefix("sqlite:///"))) as catalog:
             catalog.execute("PRAGMA journal_mode = WAL")
         for name in BUSY_TABLES:
-            lake.catalog.create_table(f"db.{name}", SCHEMA, properties=PROPERTIES | SCHEDULES)
+            table = lake.catalog.create_table(f"db.{name}", SCHEMA, properties=PROPERTIES | SCHEDULES)
+            table.update_spec().add_identity("part").commit()
+        lake.catalog.load_table(f"db.{BUSY_TABLES[0]}").update_sort_order().desc("id", IdentityTransform()).commit()
         lake.create(QUIET_TABLE)
         return lake
 
@@ -125,11 +132,11 @@ class Cluster:
     def submit_any(self, rng: random.Random, through: Cli | None = None) -> int:
         return self.submit(rng.choice(ACTIONS), rng.choice(BUSY_TABLES), through)
 
-    def busy_worker(self, rng: random.Random) -> Daemon:
+    def busy_worker(self, rng: random.Random, holds: str = "table_lock") -> Daemon:
         workers = rng.sample(self.workers, len(self.workers))
 
         def probe() -> Daemon | None:
-            busy = {worker_id for (worker_id,) in self.database.sql("SELECT worker_id FROM table_lock")}
+            busy = {worker_id for (worker_id,) in self.database.sql(f"SELECT worker_id FROM {holds}")}
             return next((each for each in workers if each.node_id in busy), None)
 
         return wait_for("a worker to have a job", probe, interval=0.1)

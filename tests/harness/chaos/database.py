@@ -15,6 +15,7 @@ AUDITED = {
     "process_attempt": "NULL, NEW.process_id, NEW.attempt, NEW.outcome",
     "table_lock": "NEW.table_id, NEW.process_id, NEW.attempt, NEW.worker_id",
     "journal_batch": "NEW.table_id, NEW.process_id, NEW.attempt, NEW.state",
+    "process_task": "NEW.table_id, NEW.process_id, NEW.claim, NEW.state",
     "cluster_bucket": "NEW.bucket, NULL, NEW.epoch, NEW.node_id",
     "errand": "NULL, NEW.errand_id, NEW.attempt, NULL",
 }
@@ -28,7 +29,7 @@ class Write(NamedTuple):
     # The table id, or the bucket.
     place: int
     process_id: int
-    # The attempt, or the epoch.
+    # The attempt, a task's claim, or the epoch. A task's journal batch has minus its claim.
     number: int
     state: str | None
 

@@ -77,6 +77,22 @@ def freeze_worker(scene: Scene) -> bool:
         return len(scene.cluster.database.sql(lost)) > lost_before
 
 
+def lose_task(scene: Scene) -> bool:
+    """Its worker is killed, or is frozen and wakes up once another may have the task."""
+    running, sql = "process_task WHERE state = 'RUNNING'", scene.cluster.database.sql
+    victim, retries = scene.cluster.busy_worker(scene.rng, running), "SELECT sum(retries) FROM process_task"
+    own = f"SELECT 1 FROM {running} AND worker_id = '{victim.node_id}'"
+    with frozen(victim):
+        before = sql(retries)
+        if is_killed := scene.rng.random() < 0.5:
+            victim.kill()
+        wait_for("its tasks to be taken from it", lambda: not sql(own), interval=0.1)
+    if is_killed:
+        victim.start()
+        victim.wait_for_log("connected to a coordinator")
+    return sql(retries) != before
+
+
 def kill_coordinator(scene: Scene) -> bool:
     restart(scene.cluster, scene.cluster.bucket_owner(scene.rng))
     return True
@@ -135,8 +151,9 @@ def step_clock_back(scene: Scene) -> bool:
 def lose_reply(scene: Scene) -> bool:
     """The coordinator has done what was asked, and the worker never hears of it."""
     proxy = scene.cluster.proxy
-    # Requests that hold these: a journal entry, any call about a table, a completion (its summary), any call at all.
-    proxy.lose_reply_to = scene.rng.choice([b".avro", b"/db/busy", b"-planned", b""])
+    # Requests that hold these: a journal entry, any call about a table, a completion (its summary), a call
+    # that stores tasks or a result (which begin as zstd does), any call at all.
+    proxy.lose_reply_to = scene.rng.choice([b".avro", b"/db/busy", b"-planned", b"\x28\xb5\x2f\xfd", b""])
     wait_for(f"a reply to {proxy.lose_reply_to!r}", lambda: proxy.lose_reply_to is None)
     return True
 
@@ -204,8 +221,9 @@ class Fault:
 
 
 FAULTS = [
-    Fault(kill_worker, "workers", 5),
-    Fault(freeze_worker, "workers", 4),
+    Fault(kill_worker, "workers", 4),
+    Fault(freeze_worker, "workers", 3),
+    Fault(lose_task, "workers", 3),
     Fault(kill_coordinator, "coordinators", 3),
     Fault(freeze_coordinator, "coordinators", 2),
     Fault(freeze_coordinator_in_transaction, "coordinators", 2),

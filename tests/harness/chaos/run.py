@@ -1,5 +1,6 @@
 """One run: start the load, inject the faults, let the cluster recover, clean up once more, and check."""
 
+import json
 import random
 import threading
 from collections import Counter
@@ -21,6 +22,7 @@ ROUND = 30
 TRIES = 10
 # Submitting waits while this many processes do, so that the queue drains soon after the last fault.
 MAX_BACKLOG = 15
+REWRITE_COUNTS = ["commits", "rows-carried-over", "groups-redone"]
 UNFINISHED = "SELECT process_id FROM table_process WHERE finish_time IS NULL"
 
 
@@ -97,10 +99,13 @@ def drain(cluster: Cluster) -> None:
 def tally(evidence: Evidence, landed: list[str]) -> dict[str, dict[str, int]]:
     sql, ledger = evidence.cluster.database.sql, evidence.ledger
     worker_logs = "\n".join(evidence.cluster.logs("worker"))
+    summaries = [json.loads(summary) for (summary,) in sql("SELECT summary FROM table_process")]
     return {
         "faults": dict(Counter(landed).most_common()),
         "processes": dict(sql("SELECT status, count(*) FROM table_process GROUP BY 1 ORDER BY 2 DESC")),
         "attempts": dict(sql("SELECT outcome, count(*) FROM process_attempt GROUP BY 1 ORDER BY 2 DESC")),
+        "tasks": dict(sql("SELECT state, count(*) FROM process_task GROUP BY 1 ORDER BY 2 DESC"))
+        | {"claims that were lost": int(sql("SELECT sum(retries) FROM process_task")[0][0])},
         "stale attempts that were turned away": {
             "while they ran": worker_logs.count("its lease was lost"),
             "when they reported their end": worker_logs.count("too late to count"),
@@ -108,7 +113,8 @@ def tally(evidence: Evidence, landed: list[str]) -> dict[str, dict[str, int]]:
         "load": {
             "processes submitted": len(evidence.cluster.submissions),
             "processes scheduled": sql("SELECT count(*) FROM table_process WHERE scheduled")[0][0],
-            "rewrites committed": sum("snapshot-id" in str(row) for row in sql("SELECT summary FROM table_process")),
+            "rewrites committed": sum("snapshot-id" in summary for summary in summaries),
+            **{key: sum(int(summary.get(key, 0)) for summary in summaries) for key in REWRITE_COUNTS},
             "snapshots written": len(ledger.snapshots),
             "snapshots read back during the run": ledger.reads,
             "orphans planted": len(ledger.planted) + len(evidence.seen.planted),
@@ -138,10 +144,11 @@ def run(database: str, count: int, seed: int, folder: Path, progress: Callable[[
 
         cluster.stop_schedules()
         drain(cluster)
-        for table in [*BUSY_TABLES, QUIET_TABLE]:
-            for action in ACTIONS:
+        # One action at a time, since a cleanup would not wait for a rewrite's tasks.
+        for action in ACTIONS:
+            for table in [*BUSY_TABLES, QUIET_TABLE]:
                 cluster.submit(action, table)
-        drain(cluster)
+            drain(cluster)
 
         evidence = Evidence(cluster, ledger, seen, cluster.database.writes())
         problems = {check.__name__.replace("_", " "): list(check(evidence)) for check in CHECKS}

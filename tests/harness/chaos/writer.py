@@ -11,13 +11,17 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.table import Table
 
+from harness.dated_tables import delete_first_rows
 from harness.tables import backdate, files_below, local, plant, rows
 
 PAUSE_SECONDS = 0.4
+PARTS = "abc"
 
 
 @dataclass
@@ -71,7 +75,8 @@ def commit(table: Table, ids: list[int], overwrite: bool, ledger: Ledger) -> Non
     folder = local(table.location())
     earlier_files = files_below(folder)
     kept = [] if overwrite else ledger.last_rows(table)
-    (table.overwrite if overwrite else table.append)(rows(ids))
+    new = pa.concat_tables(rows(ids[number :: len(PARTS)], part) for number, part in enumerate(PARTS))
+    (table.overwrite if overwrite else table.append)(new)
     ledger.adopt_rewrites(table)
     for snapshot in table.snapshots():
         # An overwrite first makes a snapshot without rows.
@@ -83,6 +88,20 @@ def commit(table: Table, ids: list[int], overwrite: bool, ledger: Ledger) -> Non
     for file in earlier_files | {file for file in files_below(folder) if file.suffix != ".json"}:
         with suppress(FileNotFoundError):
             backdate(file)
+
+
+def delete_a_row(table: Table, rng: random.Random, ledger: Ledger) -> None:
+    """By position, in a file that a rewrite may be merging."""
+    file = rng.choice(list(table.scan().plan_files())).file
+    position = rng.randrange(file.record_count)
+    deleted = pq.read_table(local(file.file_path), partitioning=None)["id"][position].as_py()
+    # Only in this copy. PyIceberg would try again without checking that the file is still in the table.
+    table.metadata.properties["commit.retry.num-retries"] = "0"
+    delete_first_rows(table, file, position=position)
+    ledger.adopt_rewrites(table)
+    assert (head := table.metadata.current_snapshot_id)
+    ledger.snapshots[str(head)] = [id_ for id_ in ledger.last_rows(table) if id_ != deleted]
+    ledger.heads[table.name()[-1]] = head
 
 
 def read_back(table: Table, snapshot_id: int, ledger: Ledger) -> None:
@@ -103,9 +122,12 @@ def write(catalog: SqlCatalog, names: list[str], rng: random.Random) -> Ledger:
         is_new = not table.snapshots()
         # An expiry can win the race to commit, which leaves real orphans.
         with suppress(CommitFailedException):
-            commit(table, list(range(turn * 3, turn * 3 + 3)), not is_new and rng.random() < 0.4, ledger)
+            commit(table, list(range(turn * 9, turn * 9 + 9)), not is_new and rng.random() < 0.15, ledger)
+        # A rewrite and then an expiry can take the file that it has chosen.
+        with suppress(CommitFailedException, FileNotFoundError):
+            delete_a_row(catalog.load_table(f"db.{names[max(turn - 1, 0) % len(names)]}"), rng, ledger)
         if is_new:
-            table.manage_snapshots().create_tag(ledger.heads[name], "first").commit()
+            table.refresh().manage_snapshots().create_tag(ledger.heads[name], "first").commit()
         for number in range(rng.randint(1, 20)):
             folder = local(table.location()) / rng.choice(["data", "metadata"])
             ledger.planted.append(str(plant(folder / f"orphan-{turn}-{number}")))

@@ -32,6 +32,7 @@ spec:
             - --concurrency={{ int .Values.worker.concurrency }}
             - --cache-dir=/var/cache/icesweep
             - --cache-size={{ int .Values.worker.cacheMiB }}MiB
+            - --spill-dir=/var/spill/icesweep
             - --token-file=/etc/icesweep/auth/worker-token
             {{- if .Values.tls.existingSecret }}
             - --ca-cert=/etc/icesweep/ca/ca.crt
@@ -49,6 +50,7 @@ spec:
             - { name: http, containerPort: 7461 }
           volumeMounts:
             - { name: cache, mountPath: /var/cache/icesweep }
+            - { name: spill, mountPath: /var/spill/icesweep }
             - { name: auth, mountPath: /etc/icesweep/auth, readOnly: true }
             {{- if .Values.tls.existingSecret }}
             - { name: ca, mountPath: /etc/icesweep/ca, readOnly: true }
@@ -63,6 +65,7 @@ spec:
       volumes:
         - name: cache
           emptyDir: {}
+        - {{ merge (dict "name" "spill") (.Values.worker.spillVolume | default (dict "emptyDir" dict)) | toJson }}
         - name: auth
           secret:
             secretName: {{ include "icesweep.authSecret" . }}
