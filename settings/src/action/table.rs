@@ -204,7 +204,8 @@ actions! {
             /// Outranks the table's sort order. As Spark spells it: `a DESC NULLS LAST, b`, or `zorder(a, b)`.
             REWRITE_ORDER = "rewrite-data-files.sort-order", "", Kind::Text;
             /// [Fold](compaction.md#folding-equality-deletes) the equality deletes of files that are not rewritten.
-            REWRITE_FOLDS = "rewrite-data-files.fold-equality-deletes", "true", Kind::Flag;
+            /// Without it, they are folded unless another compactor has lately committed to the table.
+            REWRITE_FOLDS = "rewrite-data-files.fold-equality-deletes", "", Kind::Flag;
             /// Amoro's name for `rewrite-data-files.where`, which outranks it.
             OPTIMIZING_FILTER = "self-optimizing.filter", "", Kind::Text;
             /// `false` keeps the schedules of all three rewrites off the table. `true` turns nothing on.

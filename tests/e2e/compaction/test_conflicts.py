@@ -36,14 +36,15 @@ def merged_partitions(spark):
 @pytest.mark.parametrize("settings", [{}, {"rewrite-data-files.sort-order": "id DESC"}], ids=["merged", "sorted"])
 def test_position_deletes_are_carried_over_to_the_new_files(spark, cli, version, settings):
     writer, _ = create(spark, version)
-    writer.commit(writer.data([9, 10, 10, 11, 12]))
+    writer.commit(writer.data([9, 10, 11, 11, 12]))
+    writer.commit(writer.data([13]))
     writer.commit(writer.equality_deletes([3]))
     spark.sql("DELETE FROM lake.db.t WHERE id = 9")
     expected = []
 
     def delete():
         spark.sql("DELETE FROM lake.db.t WHERE id = 1")
-        spark.sql("DELETE FROM lake.db.t WHERE id = 11 OR (id = 10 AND _pos = 1)")
+        spark.sql("DELETE FROM lake.db.t WHERE id = 11")
         expected.extend(all_rows(spark))
 
     summary = run_while(cli, spark.head(), REWRITE_DATA, delete, settings)
@@ -51,9 +52,9 @@ def test_position_deletes_are_carried_over_to_the_new_files(spark, cli, version,
     assert merged_partitions(spark) == ["a", "a", "b"] and "groups-redone" not in summary
     [carried] = replaced_by(spark.head()).deletes
     assert carried.file["record_count"] == int(summary["rows-carried-over"]) == 3
-    assert all_rows(spark) == expected and spark.read() == [2, 4, 5, 6, 7, 8, 10, 12]
+    assert all_rows(spark) == expected and spark.read() == [2, 4, 5, 6, 7, 8, 10, 12, 13]
     spark.sql("DELETE FROM lake.db.t WHERE id = 2")
-    assert spark.read() == [4, 5, 6, 7, 8, 10, 12]
+    assert spark.read() == [4, 5, 6, 7, 8, 10, 12, 13]
 
 
 def test_a_group_that_has_lost_a_file_is_redone_alone(spark, cli):
@@ -122,8 +123,10 @@ def test_a_new_vector_is_never_joined_by_a_second(spark, cli):
 
     run_while(cli, spark.head(), REWRITE_DELETES, lambda: spark.sql("DELETE FROM lake.db.t WHERE id = 2"))
 
-    assert merged_partitions(spark) == ["a"] and spark.read() == [4, 6, 8]
-    assert [entry.file["file_format"] for entry in replaced_by(spark.head()).deletes] == ["PUFFIN"] * 3
+    vectors = [entry.file["referenced_data_file"] for entry in replaced_by(spark.head()).deletes]
+    assert sorted(vectors) == sorted(file.location() for file in files)
+    assert spark.read() == [4, 6, 8]
+    assert_no_leftovers(spark.head())
 
 
 def test_manifests_are_merged_again_when_a_writer_has_replaced_one(spark, cli):

@@ -11,19 +11,20 @@ from harness.dated_tables import head_of
 from harness.engines import read_with_duckdb
 from harness.spark import MERGE_ON_READ
 
+# Spark stores `id` as required, since it can never be null. So that column has to be encoded anew.
 COLUMNS = "id bigint, text string, x double, price decimal(30,2), inner struct<n: int, tags: array<string>>"
 ROWS = """
-    SELECT id, concat(repeat('z', 80), md5(string(id))), IF(id % 9 = 0, double('NaN'), id), -id / 4,
+    SELECT id, concat(repeat('z', 80), md5(string(id))), IF(id % 9 = 0, double('NaN'), nullif(id, 1)), -id / 4,
         IF(id % 5 = 0, NULL, struct(int(id), array('a', NULL)))
     FROM range({}, {})"""
 
 
 def chunks(*files):
-    """The bytes of each chunk of the first column."""
+    """The bytes of each chunk of the second column."""
     found = []
     for file in files:
         metadata, contents = pq.read_metadata(file), file.read_bytes()
-        for chunk in (metadata.row_group(number).column(0) for number in range(metadata.num_row_groups)):
+        for chunk in (metadata.row_group(number).column(1) for number in range(metadata.num_row_groups)):
             found.append(
                 contents[chunk.dictionary_page_offset or chunk.data_page_offset :][: chunk.total_compressed_size]
             )

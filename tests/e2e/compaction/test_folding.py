@@ -49,6 +49,7 @@ def test_equality_deletes_go_and_the_large_files_stay(spark, cli, version):
 
 def test_deletes_for_every_partition_are_folded_only_if_every_partition_can_be(spark, cli):
     writer, _ = create(spark)
+    spark.sql("DELETE FROM lake.db.t WHERE id = 5")
     rewrite(cli, spark)
     spark.alter("DROP PARTITION FIELD part")
     writer.commit(writer.equality_deletes([1, 4_001]))
@@ -87,7 +88,7 @@ def test_deletes_that_come_during_a_fold_still_apply(spark, cli, version):
     assert_no_leftovers(spark.head())
 
 
-def test_a_schedule_folds_unless_another_compactor_has_been_at_work(spark, tmp_path):
+def test_nothing_is_folded_beside_another_compactor_until_you_say_so(spark, tmp_path):
     schedule = {"rewrite-data-files.enabled": "true", "rewrite-data-files.interval": "1s"}
     writer, large = create(spark, properties=schedule | {"self-optimizing.minor.trigger.file-count": 1})
     writer.compact([large[1]], writer.data({*range(2_000, 4_000)} - {2_005}))
@@ -96,9 +97,9 @@ def test_a_schedule_folds_unless_another_compactor_has_been_at_work(spark, tmp_p
         server.cli("catalog", "add", "lake", "--type=filesystem", "--warehouse", tmp_path / "warehouse")
         [*_, held] = wait_for("a run", lambda: server.cli.processes("--status=SUCCESS"))
         assert "another compactor" in held["summary"]["not-folded"] and len(equality_files(spark)) == 2
+        assert "not-folded" in server.cli.run(REWRITE_DATA, "lake.db.t")["summary"]
 
-        writer.commit(writer.data([6_000], "c"))
-        spark.table().expireSnapshots().expireOlderThan(2**62).commit()
+        server.cli("policy", "set", "lake.db.t", "rewrite-data-files.fold-equality-deletes=true")
         wait_for("a fold", lambda: not equality_files(spark))
 
-    assert spark.read() == [*before, 6_000]
+    assert spark.read() == before

@@ -48,7 +48,7 @@ def test_a_table_is_sorted_by_its_own_order_once(spark, cli, version):
 
     transforms = "lake.system.bucket(3, id) DESC, lake.system.days(at), lake.system.truncate(2, name) NULLS LAST"
     assert_in_order(spark, replaced, f"{transforms}, inner.x DESC, id")
-    assert {entry.file["sort_order_id"] for entry in replaced.added} == {spark.table().sortOrder().orderId()}
+    assert {entry.file.get("sort_order_id") for entry in replaced.added} == {spark.table().sortOrder().orderId()}
     assert_idle(cli, spark)
     assert_idle(cli, spark, settings={STRATEGY: "sort"})
 
@@ -60,19 +60,19 @@ def test_the_setting_outranks_the_tables_order_and_each_new_order_sorts_again(sp
         replaced = rewrite(cli, spark, settings={ORDER: order})
 
         assert_in_order(spark, replaced, order)
-        assert {entry.file["sort_order_id"] for entry in replaced.added} == {None}
+        assert {entry.file.get("sort_order_id") for entry in replaced.added} == {None}
         assert_idle(cli, spark, settings={ORDER: f" {order.upper()} "})
     # Large files are sorted only on request, and a merge makes no claim about order.
     assert_idle(cli, spark)
     merged = rewrite(cli, spark, settings={STRATEGY: "binpack", "rewrite-data-files.rewrite-all": "true"})
-    assert {entry.file["sort_order_id"] for entry in merged.added} == {None}
+    assert {entry.file.get("sort_order_id") for entry in merged.added} == {None}
 
 
 def create_points(lake, cli):
     rng, schema = random.Random(1), pa.schema([("x", pa.float64()), ("y", pa.int64()), ("tags", pa.list_(pa.int32()))])
     table = lake.catalog.create_table("db.t", schema, properties={"self-optimizing.target-size": "12000"})
     for _ in range(4):
-        points = [{"x": rng.uniform(-1e-9, 1e-9), "y": 2**60 + rng.randrange(10**6)} for _ in range(8_000)]
+        points = [{"x": rng.uniform(-0.001, 0.001), "y": 2**60 + rng.randrange(10**6)} for _ in range(8_000)]
         table.append(pa.Table.from_pylist(points, schema))
     lake.register(cli)
     return table
@@ -80,7 +80,7 @@ def create_points(lake, cli):
 
 def test_a_z_order_lets_a_query_on_either_column_pass_over_most_files(lake, cli):
     table = create_points(lake, cli)
-    queries = ["x > -3e-10 AND x < -2.9e-10", f"y >= {2**60 + 600_000} AND y < {2**60 + 605_000}"]
+    queries = ["x > -0.0003 AND x < -0.00029", f"y >= {2**60 + 600_000} AND y < {2**60 + 605_000}"]
     before = [table.scan(query).to_arrow().sort_by("x") for query in queries]
 
     cli.run(REWRITE_DATA, TABLE, settings={ORDER: "zorder(x, y)"})

@@ -148,6 +148,22 @@ def test_a_task_that_a_writer_overtakes_is_planned_again(s3_lake, cluster):
     assert_merged(s3_lake, table)
 
 
+def test_an_output_that_vanishes_while_it_waits_is_written_again(s3_lake, cluster):
+    node = cluster.coordinator()
+    cli = node.cli
+    cluster.worker(node, flags=["--concurrency=1"])
+    table = create(s3_lake, cli)
+
+    with Hold(writes("d")) as hold, s3_lake.proxy.applying(hold):
+        process_id = cli.run(REWRITE_DATA, TABLE, "--no-wait", settings=SPLIT)["processId"]
+        hold.wait_for_request()
+        [waiting] = [key for key in s3_lake.bucket.objects() if "part=c/icesweep-" in key]
+        s3_lake.bucket.delete(waiting)
+
+    assert cli.wait_for_status(process_id, "SUCCESS")["summary"]["groups-redone"] == "1"
+    assert_merged(s3_lake, table)
+
+
 @pytest.mark.parametrize("goes_on", ["false", "true"])
 def test_a_task_that_fails_fails_its_process_and_leaves_nothing(s3_lake, cluster, goes_on):
     node = cluster.coordinator()

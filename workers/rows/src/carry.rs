@@ -10,6 +10,9 @@ use crate::verify::outputs::as_mismatch;
 use crate::verify::picked::Picked;
 use crate::{DataFile, DeleteFile, DeleteKind, Error, File, Group, Limits, Result, Store, Written};
 
+/// In the two hash tables of a check.
+const BYTES_PER_ROW: u64 = 128;
+
 /// Remembers what it has carried, so that a commit's next try pays only for the deletes that have come since.
 pub struct Carrier {
     group: Group,
@@ -42,8 +45,13 @@ impl Carrier {
         Ok(Carrier { group, outputs, keeps_order, left_out, named, carried })
     }
 
+    /// What it takes to carry so many rows over at once.
+    pub fn memory_wanted(rows: u64) -> u64 {
+        rows.saturating_mul(BYTES_PER_ROW)
+    }
+
     /// Takes in more position deletes or, if they `are_all`, all that the inputs now have. False if a row that was
-    /// deleted no longer is, since no delete can bring it back. The carrier is of no more use after that, or an error.
+    /// deleted no longer is, or if they are too many for its memory. It is of no more use after that, or an error.
     pub fn add(
         &mut self,
         rewriter: &Rewriter,
@@ -71,8 +79,10 @@ impl Carrier {
             *named |= &*fresh;
             *fresh -= left_out;
         }
-        if fresh.iter().all(RoaringTreemap::is_empty) {
-            return Ok(true);
+        match fresh.iter().map(RoaringTreemap::len).sum() {
+            0 => return Ok(true),
+            rows if Self::memory_wanted(rows) > limits.memory_bytes => return Ok(false),
+            _ => {}
         }
         let fields = &rewriter.format.fields;
         let rows = Picked::of_inputs(store, (&rewriter.schema, fields), &self.group, &mut fresh)?;

@@ -117,10 +117,11 @@ impl Rewriter {
                     if let Some(copier) = &mut copier
                         && let Some(copied) = copier.prepare((data, &projection), (&file, row_group), has_deletes)?
                     {
+                        let encoded = copied.encoded.clone();
                         send(Rows::Copied(copied))?;
                         expected
                             .iter_mut()
-                            .try_for_each(|expected| expected.add_copy(fields, index, &file, row_group))?;
+                            .try_for_each(|expected| expected.add_copy(fields, index, &file, (row_group, &encoded)))?;
                         store.advance(file.row_groups()[row_group].num_rows() as usize)?;
                         continue;
                     }

@@ -73,6 +73,8 @@ entity!(split, "process_split", {
     pub attempt: i32,
     /// The snapshot that they were planned from.
     pub snapshot_id: i64,
+    /// Tasks before this one belong to a split that was given up.
+    pub first_number: i32,
     /// How often any of the process's tasks has been claimed.
     pub claims: i32,
     /// When tasks were last saved or committed.

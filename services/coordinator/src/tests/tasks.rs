@@ -183,7 +183,15 @@ async fn a_task_that_keeps_failing_brings_its_process_back_at_once(bench: &Bench
         completion::complete(&bench.db, &completion(lease, Outcome::Failed, Failure::Retryable, "down")).await.unwrap();
         bench.sql("UPDATE process_task SET ready_at = 0").await;
     }
-    assert_eq!(bench.read_tasks(bench.claim_next("a").await).await.failure, "task 1 failed: down");
+    let lease = bench.claim_next("a").await;
+    assert_eq!(bench.read_tasks(lease).await.failure, "task 1 failed: down");
+
+    // A retry that comes after the split was given up plans anew, and is not to blame for that.
+    splits::settle(&bench.db, SettleTasksRequest { lease: Some(lease), cancel: true, ..Default::default() })
+        .await
+        .unwrap();
+    splits::save(&bench.db, saving(lease, 0..1, true)).await.unwrap();
+    assert_eq!(bench.read_tasks(lease).await.failure, "");
 }
 
 async fn a_plan_that_was_not_saved_whole_starts_no_task(bench: &Bench) {

@@ -1,4 +1,4 @@
-//! Which row groups are already as a rewrite would write them, and so need not be decoded.
+//! Which row groups are, in most of their columns, already as a rewrite would write them, and so need not be decoded.
 
 use std::mem::discriminant;
 use std::ops::RangeInclusive;
@@ -12,7 +12,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor, TypePtr};
 
 use super::project::Projection;
-use crate::read::columns::meaning_of;
+use crate::read::columns::{field_id, meaning_of};
 use crate::read::file::ParquetFile;
 use crate::table::schema::{LAST_UPDATED, ROW_ID};
 use crate::write::copied::CopiedRowGroup;
@@ -28,6 +28,8 @@ pub(crate) struct Copier<'a> {
     parquet: SchemaDescriptor,
     properties: WriterProperties,
     sizes: RangeInclusive<u64>,
+    /// Of one row group. Several are in memory on their way to the writer.
+    most_encoded_bytes: u64,
     /// Whether the outputs have page indexes. Their first row group decides.
     has_page_indexes: Option<bool>,
     /// The path of the latest file, and its page indexes.
@@ -42,19 +44,21 @@ impl<'a> Copier<'a> {
             parquet: SchemaDescriptor::new(format.parquet.clone()),
             properties: format.writer_properties(&[]),
             sizes: sizes(format, limits.target_bytes),
+            most_encoded_bytes: limits.memory_bytes / 5,
             has_page_indexes: None,
             indexes: None,
         }
     }
 
-    /// Must be asked of every row group in turn. `None` if it has to be decoded.
+    /// Must be asked of every row group in turn. `None` if it has to be decoded whole.
     pub(crate) fn prepare(
         &mut self,
         (data, projection): (&DataFile, &Projection<'_>),
         (file, index): (&Arc<ParquetFile>, usize),
         has_deletes: bool,
     ) -> Result<Option<CopiedRowGroup>> {
-        let chunks = if !has_deletes && self.suits(file, index) { self.chunks(file, index)? } else { None };
+        let sources = if has_deletes { None } else { self.sources(file, index) };
+        let chunks = sources.map(|sources| self.chunks(file, index, &sources)).transpose()?.flatten();
         self.has_page_indexes.get_or_insert(true);
         let Some(chunks) = chunks else { return Ok(None) };
         let (mut copied, wanted) = CopiedRowGroup::new((self.schema, self.format), (file.clone(), index), chunks)?;
@@ -68,21 +72,44 @@ impl<'a> Copier<'a> {
         Ok(Some(copied))
     }
 
-    /// Without those of row lineage, which come last.
-    fn leaves(&self) -> &[ColumnDescPtr] {
-        let leaves = self.parquet.columns();
-        &leaves[..leaves.iter().take_while(|leaf| !is_lineage(&leaf.self_type_ptr())).count()]
-    }
-
-    fn suits(&self, file: &ParquetFile, index: usize) -> bool {
-        let (group, ours) = (&file.row_groups()[index], self.parquet.root_schema().get_fields());
-        let [ours, theirs] = [ours, file.schema().root_schema().get_fields()]
-            .map(|fields| &fields[..fields.iter().rposition(|field| !is_lineage(field)).map_or(0, |last| last + 1)]);
-        group.num_rows() > 0
-            && file.extent(index).is_some_and(|extent| self.sizes.contains(&(extent.end - extent.start)))
-            && file.has_column_orders()
-            && are_nested_alike(ours, theirs)
-            && self.leaves().iter().zip(group.columns()).all(|(leaf, chunk)| self.is_as_wanted(leaf, chunk))
+    /// For each leaf, the chunk to copy, unless its top-level field has to be encoded. `None` if too few would be copied.
+    fn sources(&self, file: &ParquetFile, index: usize) -> Option<Vec<Option<usize>>> {
+        let (group, theirs) = (&file.row_groups()[index], file.schema());
+        let bytes =
+            file.extent(index).map(|extent| extent.end - extent.start).filter(|bytes| self.sizes.contains(bytes))?;
+        let leaves_of = |schema: &SchemaDescriptor, root: usize| {
+            Vec::from_iter((0..schema.num_columns()).filter(|leaf| schema.get_column_root_idx(*leaf) == root))
+        };
+        let (mut sources, mut copied_bytes) = (Vec::new(), 0);
+        for (position, field) in self.parquet.root_schema().get_fields().iter().enumerate() {
+            let stored = theirs
+                .root_schema()
+                .get_fields()
+                .iter()
+                .enumerate()
+                .filter(|(_, one)| field_id(one) == field_id(field));
+            let (own, stored) = (leaves_of(&self.parquet, position), Vec::from_iter(stored.map(|(root, _)| root)));
+            let chunks = match stored[..] {
+                // Lineage has nulls to fill.
+                [root] if !is_lineage(field) && are_nested_alike(field, &theirs.root_schema().get_fields()[root]) => {
+                    leaves_of(theirs, root)
+                }
+                _ => Vec::new(),
+            };
+            // The chunks are read in one pass.
+            let is_next = chunks.first() > sources.iter().flatten().last();
+            let mut pairs = own.iter().zip(&chunks);
+            if is_next
+                && pairs.all(|(leaf, chunk)| self.is_as_wanted(&self.parquet.column(*leaf), group.column(*chunk)))
+            {
+                copied_bytes += chunks.iter().map(|chunk| group.column(*chunk).compressed_size() as u64).sum::<u64>();
+                sources.extend(chunks.into_iter().map(Some));
+            } else {
+                sources.extend(own.iter().map(|_| None));
+            }
+        }
+        let is_worth_it = bytes - copied_bytes <= (bytes / 4).min(self.most_encoded_bytes);
+        (is_worth_it && group.num_rows() > 0 && file.has_column_orders()).then_some(sources)
     }
 
     fn is_as_wanted(&self, leaf: &ColumnDescPtr, chunk: &ColumnChunkMetaData) -> bool {
@@ -106,7 +133,12 @@ impl<'a> Copier<'a> {
     }
 
     /// `None` if the row group lacks the page indexes that the outputs have.
-    fn chunks(&mut self, file: &ParquetFile, index: usize) -> Result<Option<Vec<ColumnCloseResult>>> {
+    fn chunks(
+        &mut self,
+        file: &ParquetFile,
+        index: usize,
+        sources: &[Option<usize>],
+    ) -> Result<Option<Vec<Option<ColumnCloseResult>>>> {
         if self.indexes.as_ref().is_none_or(|(path, _)| path != file.path()) {
             self.indexes = Some((file.path().to_owned(), file.page_indexes()?));
         }
@@ -116,7 +148,8 @@ impl<'a> Copier<'a> {
             return Ok(None);
         }
         let (group, indexes) = (&file.row_groups()[index], indexes.filter(|_| has_page_indexes));
-        let describe = |(position, (leaf, chunk)): (usize, (&ColumnDescPtr, &ColumnChunkMetaData))| {
+        let describe = |leaf: &ColumnDescPtr, position: usize| {
+            let chunk = group.column(position);
             let has_statistics = self.properties.statistics_enabled(leaf.path()) != EnabledStatistics::None;
             let has_bloom_filter = self.properties.bloom_filter_properties(leaf.path()).is_some();
             let column_index = indexes.and_then(|all| all.column_index()?.get(index)?.get(position));
@@ -130,7 +163,11 @@ impl<'a> Copier<'a> {
                 offset_index: indexes.and_then(|all| all.offset_index()?.get(index)?.get(position)).cloned(),
             })
         };
-        self.leaves().iter().zip(group.columns()).enumerate().map(describe).collect::<Result<_>>().map(Some)
+        let leaves = self.parquet.columns().iter().zip(sources);
+        leaves
+            .map(|(leaf, source)| source.map(|position| describe(leaf, position)).transpose())
+            .collect::<Result<_>>()
+            .map(Some)
     }
 }
 
@@ -141,25 +178,19 @@ pub(crate) fn sizes(format: &Format, target_bytes: u64) -> RangeInclusive<u64> {
 }
 
 fn is_lineage(field: &TypePtr) -> bool {
-    id_of(field).is_some_and(|id| [ROW_ID, LAST_UPDATED].contains(&id))
-}
-
-fn id_of(field: &TypePtr) -> Option<i32> {
-    Some(field.get_basic_info()).filter(|info| info.has_id()).map(|info| info.id())
+    field_id(field).is_some_and(|id| [ROW_ID, LAST_UPDATED].contains(&id))
 }
 
 /// True if they have the same ids, and give nulls and lists the same levels. Names make no difference.
-fn are_nested_alike(ours: &[TypePtr], theirs: &[TypePtr]) -> bool {
+fn are_nested_alike(ours: &TypePtr, theirs: &TypePtr) -> bool {
     let shape = |field: &TypePtr| {
         let (info, repetition) = (field.get_basic_info(), field.get_basic_info().repetition());
-        let id = id_of(field).filter(|_| repetition != Repetition::REPEATED);
-        (id, repetition, field.is_group().then(|| info.converted_type()).filter(|_| id.is_some()), field.is_group())
+        let id = field_id(field).filter(|_| repetition != Repetition::REPEATED);
+        (id, repetition, field.is_group().then(|| (id.map(|_| info.converted_type()), field.get_fields().len())))
     };
-    ours.len() == theirs.len()
-        && ours.iter().zip(theirs).all(|(ours, theirs)| {
-            shape(ours) == shape(theirs)
-                && (!ours.is_group() || are_nested_alike(ours.get_fields(), theirs.get_fields()))
-        })
+    shape(ours) == shape(theirs)
+        && (!ours.is_group()
+            || ours.get_fields().iter().zip(theirs.get_fields()).all(|(ours, theirs)| are_nested_alike(ours, theirs)))
 }
 
 /// The chunk, as one of `leaf`.

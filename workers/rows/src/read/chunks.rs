@@ -15,6 +15,7 @@ use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::statistics::Statistics;
 use parquet::schema::types::SchemaDescriptor;
 
+use super::columns::field_id;
 use super::file::{ParquetFile, decoding};
 use super::windows::Windows;
 use crate::{Error, Result};
@@ -67,6 +68,10 @@ impl ParquetFile {
         work(&Windows::new(self.source.clone(), extent, WINDOW_BYTES))
             .map_err(|error| self.source.failure.lock().unwrap_or_else(PoisonError::into_inner).take().unwrap_or(error))
     }
+}
+
+pub(crate) fn id_of(chunk: &ColumnChunkMetaData) -> Option<i32> {
+    field_id(chunk.column_descr().self_type())
 }
 
 /// A chunk's count of nulls, and its least and greatest value if it has any, or bounds for those. `None` if the footer

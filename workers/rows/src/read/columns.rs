@@ -60,9 +60,12 @@ impl Node {
     }
 }
 
+pub(crate) fn field_id(kind: &Type) -> Option<i32> {
+    kind.get_basic_info().has_id().then(|| kind.get_basic_info().id())
+}
+
 fn without_annotations(kind: &TypePtr) -> Result<TypePtr> {
-    let info = kind.get_basic_info();
-    let id = info.has_id().then(|| info.id());
+    let (info, id) = (kind.get_basic_info(), field_id(kind));
     let bare = match &**kind {
         Type::PrimitiveType { physical_type, type_length, .. } => {
             let (physical, length) = match physical_type {

@@ -53,11 +53,14 @@ fn a_delete_that_is_carried_to_another_row_or_to_none_is_caught() {
 }
 
 #[test]
-fn a_row_that_comes_back_cannot_be_carried() {
+fn too_many_rows_or_one_that_comes_back_cannot_be_carried() {
     let table = Table::new();
     let (rewriter, mut carrier) = table.carrier(true);
     let mut all = vec![table.late_deletes(&[5]), table.group.deletes[0].clone()];
     assert!(carrier.add(&rewriter, &table.store, (all.clone(), true), LIMITS).unwrap());
+    let (more, little) =
+        (vec![table.late_deletes(&[6, 7])], Limits { memory_bytes: Carrier::memory_wanted(1), ..LIMITS });
+    assert!(!table.carrier(true).1.add(&rewriter, &table.store, (more, false), little).unwrap());
     all.pop();
     assert!(!carrier.add(&rewriter, &table.store, (all, true), LIMITS).unwrap());
 }

@@ -20,28 +20,32 @@ fn merge(table: &Table, more: &[(&str, &str)], has_lineage: bool, bugs: &dyn Bug
     rewriter.merge_with(&table.store, &table.group, LIMITS, bugs)
 }
 
+fn copies(written: &[Written]) -> Vec<usize> {
+    written[0].copied.keys().copied().collect()
+}
+
 #[test]
 fn large_row_groups_are_copied_in_their_place_and_get_their_lineage() {
     let table = table(&[]);
     let written = merge(&table, &[], true, &()).unwrap();
-    assert_eq!(written[0].copied, [0, 1]);
+    assert_eq!(copies(&written), [0, 1]);
     assert_eq!(table.read(&written, 0), [Vec::from_iter(0..1_410)]);
     assert_eq!(table.read(&written, 2)[0][699..702], [799, 100, 101]);
     assert_eq!(written[0].columns[1].upper, Some(2_818i64.to_le_bytes().into()));
 }
 
 #[test]
-fn a_row_group_is_decoded_if_it_lacks_what_the_table_asks_for() {
+fn a_row_group_is_decoded_if_much_of_it_lacks_what_the_table_asks_for() {
     let bloom = ("write.parquet.bloom-filter-enabled.column.id", "true");
     for wanted in [bloom, ("write.parquet.compression-codec", "snappy"), ("write.parquet.row-group-size-bytes", "4096")]
     {
-        assert_eq!(merge(&table(&[]), &[wanted], false, &()).unwrap()[0].copied, [0; 0], "{wanted:?}");
+        assert_eq!(copies(&merge(&table(&[]), &[wanted], false, &()).unwrap()), [0; 0], "{wanted:?}");
     }
-    assert_eq!(merge(&table(&[bloom]), &[bloom], false, &()).unwrap()[0].copied, [0, 1]);
+    assert_eq!(copies(&merge(&table(&[bloom]), &[bloom], false, &()).unwrap()), [0, 1]);
 }
 
 #[test]
-fn a_row_group_is_decoded_if_the_schema_has_changed_in_more_than_names() {
+fn a_row_group_is_decoded_if_much_of_it_has_changed_in_more_than_names() {
     let mut table = table(&[]);
     for (old, new, copied) in
         [("twice", "double", 2), (r#""id": 2"#, r#""id": 3"#, 0), (r#""id","#, r#""id", "required": true,"#, 0)]
@@ -52,12 +56,34 @@ fn a_row_group_is_decoded_if_the_schema_has_changed_in_more_than_names() {
 }
 
 #[test]
+fn a_small_column_that_does_not_suit_is_encoded_beside_the_copied_ones() {
+    let schema = |id: &str, more: &str| {
+        format!(
+            r#"{{"type": "struct", "fields": [{{"id": 1, "name": "id", {id}}}, {{"id": 2, "name": "text", "type": "string"}}{more}]}}"#
+        )
+    };
+    let texts = Arc::new(BinaryViewArray::from_iter_values((0..200).map(|id| format!("{id:050}"))));
+    let mut table = Table::of(
+        &schema(r#""type": "long", "required": true"#, ""),
+        &properties(&[]),
+        vec![vec![numbers(0..200), texts]],
+    );
+    let evolved = schema(r#""type": "long""#, r#", {"id": 3, "name": "new", "type": "long", "initial-default": 7}"#);
+    table.schema = Arc::new(Schema::parse([&evolved[..]], None).unwrap());
+
+    let written = merge(&table, &[], false, &()).unwrap();
+
+    assert_eq!(written[0].copied, [(0, vec![1, 3])].into());
+    assert_eq!([table.read(&written, 0), table.read(&written, 2)], [[Vec::from_iter(0..200)], [vec![7; 200]]]);
+}
+
+#[test]
 fn a_copy_with_deleted_rows_or_with_wrong_metrics_is_caught() {
     let mut table = table(&[]);
     let bugs = [
         (Bug::Outputs(|file| file.columns[0].lower = Some(1i64.to_le_bytes().into())), "bound"),
         (Bug::Outputs(|file| file.columns[0].nulls = Some(1)), "count"),
-        (Bug::Outputs(|file| file.copied.truncate(1)), "rows that were written"),
+        (Bug::Outputs(|file| _ = file.copied.pop_last()), "rows that were written"),
     ];
     for (bug, words) in bugs {
         assert!(
@@ -66,7 +92,7 @@ fn a_copy_with_deleted_rows_or_with_wrong_metrics_is_caught() {
         );
     }
     table.group.deletes.push(table.late_deletes(&[5]));
-    assert_eq!(merge(&table, &[], false, &()).unwrap()[0].copied, [0]);
+    assert_eq!(copies(&merge(&table, &[], false, &()).unwrap()), [0]);
     let outcome = merge(&table, &[], false, &Bug::Deletes(|deleted| deleted[1].clear()));
     assert!(matches!(outcome, Err(Error::Mismatch(text)) if text.contains("copied with deleted rows")));
 }

@@ -61,13 +61,13 @@ impl<'a> Expected<'a> {
         Ok(())
     }
 
-    /// The next row group, which is to be copied whole.
+    /// The next row group, which is copied but for the top-level fields with the ids `encoded`.
     pub(crate) fn add_copy(
         &mut self,
         fields: &[Field],
         index: usize,
         file: &ParquetFile,
-        row_group: usize,
+        (row_group, encoded): (usize, &[i32]),
     ) -> Result<()> {
         let ((seen, _), span) = (self.progress[index].get_or_insert_default(), file.span(row_group));
         let start = std::mem::replace(seen, span.end);
@@ -75,8 +75,8 @@ impl<'a> Expected<'a> {
         if start != span.start || deleted_before(span.end) != deleted_before(span.start) {
             return Err(Error::Mismatch(format!("a row group of {} was copied with deleted rows", file.path())));
         }
-        let cell =
-            fingerprint(file, row_group, fields, |fields, batch| self.rows(fields, index, file, batch, batch.start..))?;
+        let cells = |fields: &[Field], batch: &Batch| self.rows(fields, index, file, batch, batch.start..);
+        let cell = fingerprint(self.reader(file, false), (row_group, encoded), fields, cells)?;
         self.digest.add_many(span.end - span.start, cell);
         Ok(())
     }

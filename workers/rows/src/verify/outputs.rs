@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef};
 use arrow_buffer::NullBuffer;
-use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
+use parquet::file::metadata::RowGroupMetaData;
 
 use super::cells::{Digest, Reader, rows_of};
 use super::copies::fingerprint;
 use super::order::OrderCheck;
 use super::scalars::{self, Visitor, in_nanos, leaf_at, nanos_in};
-use crate::read::chunks::extremes;
+use crate::read::chunks::{extremes, id_of};
 use crate::read::columns::Node;
 use crate::read::file::{Batch, ParquetFile};
 use crate::read::scan::{pipe, scan};
@@ -79,7 +79,7 @@ fn check(
         return wrong("other columns than the table");
     }
     let mut watches: Vec<Watch<'_>> = leaves.into_iter().map(|leaf| Watch::new(leaf, output, partition)).collect();
-    let mut encoded = (0..file.row_groups().len()).filter(|index| !output.copied.contains(index));
+    let mut encoded = (0..file.row_groups().len()).filter(|index| !output.copied.contains_key(index));
     let decode = |send: &dyn Fn(_) -> Result<()>| encoded.try_for_each(|index| file.read_row_group(index, None, send));
     pipe(decode, |batch| {
         let (columns, is_in_order) = rayon::join(
@@ -92,11 +92,13 @@ fn check(
         columns?.into_iter().for_each(|row| found.digest.add(row));
         if is_in_order { Ok(()) } else { wrong("a row that is out of order") }
     })?;
-    for index in output.copied.iter().copied() {
+    for (&index, encoded) in &output.copied {
         let Some(group) = file.row_groups().get(index) else { return wrong("too few row groups") };
         let cells =
             |fields: &[Field], batch: &Batch| Reader::plain(file).columns(fields, batch).map(|all| rows_of(&all));
-        found.digest.add_many(group.num_rows() as u64, fingerprint(file, index, fields, cells)?);
+        found
+            .digest
+            .add_many(group.num_rows() as u64, fingerprint(Reader::plain(file), (index, encoded), fields, cells)?);
         let mut unproven: Vec<_> =
             watches.iter_mut().filter_map(|watch| (!watch.see_footer(group)).then_some(watch)).collect();
         let mut wanted: Vec<usize> = unproven.iter().map(|watch| watch.leaf.path[0]).collect();
@@ -182,11 +184,8 @@ impl<'a> Watch<'a> {
 
     /// False unless the footer shows that the row group is within the bounds. Its values must then be seen.
     fn see_footer(&mut self, group: &RowGroupMetaData) -> bool {
-        let is_own = |chunk: &&ColumnChunkMetaData| {
-            let info = chunk.column_descr().self_type().get_basic_info();
-            info.has_id() && info.id() == self.leaf.field.id
-        };
-        let known = group.columns().iter().find(is_own).and_then(extremes).zip(self.leaf.node.meaning);
+        let chunk = group.columns().iter().find(|chunk| id_of(chunk) == Some(self.leaf.field.id));
+        let known = chunk.and_then(extremes).zip(self.leaf.node.meaning);
         let Some(((nulls, range), meaning)) = known.filter(|_| self.partition.is_empty()) else {
             return self.claimed.is_none() && self.partition.is_empty();
         };

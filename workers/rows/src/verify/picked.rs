@@ -63,13 +63,16 @@ impl Picked {
         outputs: &[File],
         taken: &[RoaringTreemap],
     ) -> Result<Vec<RoaringTreemap>> {
-        let mut found = vec![RoaringTreemap::new(); outputs.len()];
+        let (mut found, mut missing) = (vec![RoaringTreemap::new(); outputs.len()], self.0.values().sum::<u64>());
         for ((file, taken), found) in scan(store, outputs.iter().collect()).zip(taken).zip(&mut found) {
+            if missing == 0 {
+                break;
+            }
             let file = file?;
             file.read(None, |batch| {
                 for (position, row) in (batch.start..).zip(rows(fields, &file, &batch)?) {
                     if let Some(left) = self.0.get_mut(&row).filter(|left| **left > 0 && !taken.contains(position)) {
-                        *left -= 1;
+                        (*left, missing) = (*left - 1, missing - 1);
                         found.insert(position);
                     }
                 }

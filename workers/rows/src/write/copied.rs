@@ -1,4 +1,4 @@
-//! A row group whose chunks go into a new file as they are. Only its row lineage is encoded.
+//! A row group most of whose chunks go into a new file as they are.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::format::{Format, Leaf};
 use super::metrics::{self, Mode, Tally};
-use crate::read::chunks::extremes;
+use crate::read::chunks::{extremes, id_of};
 use crate::read::file::ParquetFile;
 use crate::table::types::Primitive;
 use crate::{Result, Schema};
@@ -18,10 +18,16 @@ use crate::{Result, Schema};
 pub(crate) struct CopiedRowGroup {
     pub(super) file: Arc<ParquetFile>,
     pub(super) index: usize,
-    pub(super) chunks: Vec<ColumnCloseResult>,
-    /// For the leaves that come after those of `chunks`.
-    pub(super) writers: Vec<ArrowColumnWriter>,
+    /// One for each leaf.
+    pub(super) chunks: Vec<Chunk>,
     pub(super) tallies: Vec<Tally>,
+    /// The ids of the top-level fields that are encoded.
+    pub encoded: Vec<i32>,
+}
+
+pub(super) enum Chunk {
+    Stored(Box<ColumnCloseResult>),
+    Encoded(Box<ArrowColumnWriter>),
 }
 
 impl CopiedRowGroup {
@@ -29,12 +35,13 @@ impl CopiedRowGroup {
     pub(crate) fn new(
         (schema, format): (&Schema, &Format),
         (file, index): (Arc<ParquetFile>, usize),
-        chunks: Vec<ColumnCloseResult>,
+        stored: Vec<Option<ColumnCloseResult>>,
     ) -> Result<(Self, Vec<usize>)> {
-        let (mut tallies, mut wanted) = (Vec::new(), Vec::new());
+        let (mut tallies, mut wanted, mut encoded) = (Vec::new(), Vec::new(), Vec::new());
         for (position, field) in format.fields.iter().enumerate() {
             let leaves = tallies.len()..tallies.len() + metrics::leaf_count(field);
-            let of_leaf = |leaf: usize| tally_of_footer(schema, &format.leaves[leaf], &chunks.get(leaf)?.metadata);
+            encoded.extend(stored[leaves.start].is_none().then_some(field.id));
+            let of_leaf = |leaf: usize| tally_of_footer(schema, &format.leaves[leaf], &stored[leaf].as_ref()?.metadata);
             match leaves.clone().map(of_leaf).collect::<Option<Vec<_>>>() {
                 Some(known) => tallies.extend(known),
                 None => {
@@ -43,24 +50,37 @@ impl CopiedRowGroup {
                 }
             }
         }
-        let plain = format.writer_properties(&vec![false; tallies.len()]);
-        let writers = format.column_writers(plain.into())?.split_off(chunks.len());
-        Ok((CopiedRowGroup { file, index, chunks, writers, tallies }, wanted))
+        // The input's writer has seen whether a column suits a dictionary.
+        let has_dictionary = |leaf: &Leaf| {
+            let chunks = file.row_groups()[index].columns();
+            chunks.iter().any(|chunk| id_of(chunk) == Some(leaf.id) && chunk.dictionary_page_offset().is_some())
+        };
+        let properties = format.writer_properties(&Vec::from_iter(format.leaves.iter().map(has_dictionary)));
+        let chunk = |(stored, writer): (Option<_>, _)| {
+            stored.map_or_else(|| Chunk::Encoded(Box::new(writer)), |own| Chunk::Stored(Box::new(own)))
+        };
+        let chunks = stored.into_iter().zip(format.column_writers(properties.into())?).map(chunk).collect();
+        Ok((CopiedRowGroup { file, index, chunks, tallies, encoded }, wanted))
     }
 
     /// Takes the next rows of the top-level field at `position`.
     pub(crate) fn add(&mut self, format: &Format, position: usize, values: &ArrayRef) -> Result<()> {
         let first: usize = format.fields[..position].iter().map(metrics::leaf_count).sum();
         metrics::count(&format.fields[position], values, None, &mut self.tallies[first..]);
-        if let Some(encoded) = first.checked_sub(self.chunks.len()) {
-            let leaves = compute_leaves(&format.arrow.fields[position], values)?;
-            self.writers[encoded..].iter_mut().zip(leaves).try_for_each(|(writer, leaf)| writer.write(&leaf))?;
+        if self.encoded.contains(&format.fields[position].id) {
+            for (chunk, leaf) in
+                self.chunks[first..].iter_mut().zip(compute_leaves(&format.arrow.fields[position], values)?)
+            {
+                if let Chunk::Encoded(writer) = chunk {
+                    writer.write(&leaf)?;
+                }
+            }
         }
         Ok(())
     }
 
     pub(super) fn has_page_indexes(&self) -> bool {
-        self.chunks.iter().all(|chunk| chunk.offset_index.is_some())
+        self.chunks.iter().any(|chunk| matches!(chunk, Chunk::Stored(own) if own.offset_index.is_some()))
     }
 
     /// Its rows and its bytes.

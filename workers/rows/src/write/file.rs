@@ -1,17 +1,18 @@
 //! One Parquet file that is being written. Its columns are encoded side by side.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
-use parquet::arrow::arrow_writer::{ArrowColumnWriter, compute_leaves};
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, compute_leaves};
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use rayon::prelude::*;
 
-use super::copied::CopiedRowGroup;
+use super::copied::{Chunk, CopiedRowGroup};
 use super::format::Format;
 use super::metrics::{self, Tally, Written};
 use crate::{Result, Store, Upload};
@@ -22,7 +23,7 @@ pub(super) struct OpenFile<'a> {
     file: SerializedFileWriter<Sink>,
     /// The library cannot write them for only some row groups.
     has_page_indexes: bool,
-    copied: Vec<usize>,
+    copied: BTreeMap<usize, Vec<i32>>,
     /// Of the row group in memory, one for each leaf.
     writers: Vec<ArrowColumnWriter>,
     tallies: Vec<Tally>,
@@ -46,7 +47,7 @@ impl<'a> OpenFile<'a> {
         let (path, upload) = store.create()?;
         let file =
             SerializedFileWriter::new(Sink(upload), format.parquet.clone(), format.writer_properties(&[]).into())?;
-        let (tallies, copied) = (format.leaves.iter().map(|_| Tally::default()).collect(), Vec::new());
+        let (tallies, copied) = (format.leaves.iter().map(|_| Tally::default()).collect(), BTreeMap::new());
         Ok(OpenFile { format, path, file, has_page_indexes, copied, writers: Vec::new(), tallies, buffered_rows: 0 })
     }
 
@@ -89,21 +90,25 @@ impl<'a> OpenFile<'a> {
         if std::mem::take(&mut self.buffered_rows) == 0 {
             return Ok(());
         }
+        let chunks = std::mem::take(&mut self.writers).into_par_iter().map(ArrowColumnWriter::close);
+        let chunks: Vec<_> = chunks.collect::<Result<_, ParquetError>>()?;
         let mut group = self.file.next_row_group()?;
-        append(std::mem::take(&mut self.writers), &mut group, self.has_page_indexes)?;
+        chunks.into_iter().try_for_each(|chunk| append(chunk, &mut group, self.has_page_indexes))?;
         group.close()?;
         Ok(())
     }
 
     pub(super) fn copy(&mut self, copied: CopiedRowGroup) -> Result<()> {
         self.end_row_group()?;
-        self.copied.push(self.file.flushed_row_groups().len());
+        self.copied.insert(self.file.flushed_row_groups().len(), copied.encoded);
         self.tallies.iter_mut().zip(copied.tallies).for_each(|(tally, more)| tally.absorb(more));
         let mut group = self.file.next_row_group()?;
         copied.file.with_chunks(copied.index, |source| {
-            Ok(copied.chunks.into_iter().try_for_each(|chunk| group.append_column(source, chunk))?)
+            Ok(copied.chunks.into_iter().try_for_each(|chunk| match chunk {
+                Chunk::Stored(stored) => group.append_column(source, *stored),
+                Chunk::Encoded(writer) => append(writer.close()?, &mut group, self.has_page_indexes),
+            })?)
         })?;
-        append(copied.writers, &mut group, self.has_page_indexes)?;
         group.close()?;
         Ok(())
     }
@@ -129,17 +134,14 @@ impl<'a> OpenFile<'a> {
 }
 
 fn append(
-    writers: Vec<ArrowColumnWriter>,
+    mut chunk: ArrowColumnChunk,
     group: &mut SerializedRowGroupWriter<'_, Sink>,
     has_page_indexes: bool,
 ) -> Result<(), ParquetError> {
-    let chunks: Vec<_> = writers.into_par_iter().map(ArrowColumnWriter::close).collect::<Result<_, _>>()?;
-    chunks.into_iter().try_for_each(|mut chunk| {
-        if !has_page_indexes {
-            (chunk.close_mut().column_index, chunk.close_mut().offset_index) = (None, None);
-        }
-        chunk.append_to_row_group(group)
-    })
+    if !has_page_indexes {
+        (chunk.close_mut().column_index, chunk.close_mut().offset_index) = (None, None);
+    }
+    chunk.append_to_row_group(group)
 }
 
 fn estimated_bytes(writers: &[ArrowColumnWriter]) -> u64 {

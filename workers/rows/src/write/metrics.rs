@@ -1,5 +1,6 @@
 //! The counts and bounds that a manifest records of a file, taken from its values.
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use arrow_array::cast::AsArray;
@@ -21,8 +22,8 @@ pub struct Written {
     /// Where each row group starts.
     pub split_offsets: Vec<i64>,
     pub columns: Vec<ColumnMetrics>,
-    /// The row groups that were copied without being decoded.
-    pub copied: Vec<usize>,
+    /// The row groups that were copied, each with the ids of the top-level fields that were encoded all the same.
+    pub copied: BTreeMap<usize, Vec<i32>>,
     /// The one data file that its deletes are for.
     pub target: Option<String>,
     /// A vector's offset and length.

@@ -6,6 +6,7 @@ CREATE TABLE IF NOT EXISTS process_split (
     table_key varchar(32) NOT NULL,
     attempt integer NOT NULL,
     snapshot_id bigint NOT NULL,
+    first_number integer NOT NULL,
     claims integer NOT NULL,
     committed_at bigint NOT NULL
 ) {options};

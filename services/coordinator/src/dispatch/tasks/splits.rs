@@ -28,7 +28,8 @@ async fn begin(db: &Db, lease: Lease) -> Result<AttemptTx> {
 pub(crate) async fn save(db: &Db, request: SaveTasksRequest) -> Result<()> {
     let lease = request.lease.unwrap_or_default();
     let (AttemptTx { tx, process, .. }, process_id) = (begin(db, lease).await?, lease.job_id);
-    if tasks::split_of(&tx.conn, process_id).await?.is_some_and(|split| split.attempt == lease.attempt) {
+    let present = tasks::split_of(&tx.conn, process_id).await?;
+    if present.as_ref().is_some_and(|split| split.attempt == lease.attempt) {
         return tx.commit().await;
     }
     let earlier = tasks::of_process(process_id).filter(in_state(&[DRAFT]).not()).select_only();
@@ -61,6 +62,7 @@ pub(crate) async fn save(db: &Db, request: SaveTasksRequest) -> Result<()> {
             table_key: process.table_key,
             attempt: lease.attempt,
             snapshot_id,
+            first_number: present.map_or(last.unwrap_or(0) + 1, |split| split.first_number),
             claims: claims.unwrap_or(0),
             committed_at: tx.now,
         };
@@ -77,7 +79,7 @@ pub(crate) async fn read(db: &Db, request: ReadTasksRequest) -> Result<ReadTasks
     let split = tasks::split_of(&tx.conn, process_id).await?;
     let split = split.ok_or_else(|| Error::Precondition(format!("process {process_id} has no tasks")))?;
     let first_in = |states| tasks::of_process(process_id).filter(in_state(states)).order_by_asc(task::Column::Number);
-    let failed = first_in(&[FAILED]).one(&tx.conn).await?;
+    let failed = first_in(&[FAILED]).filter(task::Column::Number.gte(split.first_number)).one(&tx.conn).await?;
     let mut response = ReadTasksResponse {
         has_open_tasks: first_in(&OPEN).one(&tx.conn).await?.is_some(),
         failure: failed.map(|task| format!("task {} failed: {}", task.number, task.message)).unwrap_or_default(),

@@ -131,14 +131,15 @@ impl<P: Planner> RewriteFiles<P> {
     async fn plan_again(job: &Job, Context { guarded, saved }: &Context, ledger: &mut Ledger) -> Result<Option<Round>> {
         let overtaken = std::mem::take(&mut ledger.overtaken);
         if overtaken.is_empty() || ledger.round == MOST_REDOS {
-            ledger.keep(KeepReason::Conflict, overtaken.into_iter().map(|(_, size)| size));
+            ledger.keep(KeepReason::Conflict, overtaken.into_iter().map(|(_, size, _)| size));
             return Ok(None);
         }
-        let redone = Some(overtaken.into_iter().map(|(path, _)| path).collect());
+        let redone = Some(overtaken.into_iter().map(|(path, _, cause)| (path, cause)).collect());
         let mut choice = Choice { time_ms: ledger.time_ms, redone, saved: saved.clone(), ..Choice::default() };
         let made = choice.make::<P>(job, &reload(job, &guarded.table).await?).await?;
         let ((basis, contents), groups) = (made.map_err(Error::Refused)?, choice.groups);
         ledger.round += 1;
+        ledger.absorb(Ledger::of(job, &choice.plan));
         ledger.count("groups-redone", groups.len() as u64);
         Ok((!groups.is_empty()).then_some(Round { basis, contents, groups }))
     }

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytesize::ByteSize;
 use icesweep_lake::Table;
-use icesweep_lake::manifest::replace::LiveFile;
 use icesweep_settings::names;
 use serde::{Deserialize, Serialize};
 
+use super::group::Group;
+use super::origin::Cause;
 use crate::journal::files::Tally;
 use crate::journal::keep_reason::KeepReason;
 use crate::journal::plan::Plan;
@@ -22,8 +23,8 @@ pub(crate) struct Ledger {
     pub(super) time_ms: i64,
     /// How often groups have been planned again.
     pub(super) round: u32,
-    /// The paths and sizes of the files whose groups writers have changed in this round.
-    pub(super) overtaken: Vec<(String, u64)>,
+    /// The files whose groups writers have changed in this round: each one's path and size, and why it was taken.
+    pub(super) overtaken: Vec<(String, u64, Cause)>,
     pub(super) not_rewritten: Vec<String>,
     pub(super) failed_files: Vec<String>,
     kept: BTreeMap<KeepReason, Tally>,
@@ -56,8 +57,9 @@ impl Ledger {
         sizes.into_iter().for_each(|size| self.kept.entry(reason).or_default().add(size));
     }
 
-    pub(super) fn note_overtaken(&mut self, file: &LiveFile) {
-        self.overtaken.push((file.path.clone(), file.entry.size));
+    pub(super) fn note_overtaken(&mut self, group: &Group) {
+        self.overtaken
+            .extend(group.inputs().iter().map(|file| (file.path.clone(), file.entry.size, group.origin.cause)));
     }
 
     pub(super) fn count(&mut self, key: &str, more: u64) {
@@ -77,7 +79,7 @@ impl Ledger {
         }
     }
 
-    /// Takes in what a task has noted.
+    /// Takes in what a task, or a later plan, has noted.
     pub(super) fn absorb(&mut self, task: Ledger) {
         task.kept.into_iter().for_each(|(reason, tally)| self.kept.entry(reason).or_default().absorb(tally));
         task.counts.into_iter().for_each(|(key, count)| self.count(&key, count));

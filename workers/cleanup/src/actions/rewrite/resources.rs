@@ -71,10 +71,13 @@ pub(super) async fn reserve(job: &Job, input_bytes: u64, wanted: u64) -> Result<
 }
 
 /// The same for a commit, which holds its table and races writers. Rather than wait for a sort, it makes do with little.
-pub(super) fn reserve_at_once(input_bytes: u64, wanted: u64) -> Share {
+pub(super) async fn reserve_soon(input_bytes: u64, wanted: u64) -> Share {
+    static SPARE: Semaphore = Semaphore::const_new(1);
     let (budget, bytes, mebibytes) = size_of_share(input_bytes, wanted);
-    let permit = budget.free.try_acquire_many(mebibytes).ok();
-    Share { bytes: if permit.is_some() { bytes } else { bytes.min(2 * LEAST_BYTES) }, _permit: permit }
+    match budget.free.try_acquire_many(mebibytes) {
+        Ok(permit) => Share { bytes, _permit: Some(permit) },
+        Err(_) => Share { bytes: bytes.min(2 * LEAST_BYTES), _permit: SPARE.acquire().await.ok() },
+    }
 }
 
 /// What the work may hold, and the MiB that it takes with its buffers.

@@ -18,7 +18,7 @@ use crate::actions::rewrite::plan::choice::Choice;
 use crate::actions::rewrite::plan::contents::Contents;
 use crate::actions::rewrite::plan::delete_index::DeleteIndex;
 use crate::reachability::dangling::{PathHash, Survivors};
-use crate::{Job, Mode, Result};
+use crate::{Job, Result};
 
 /// A fold reads only the columns of keys, and each group reads all the deletes again.
 const GROUP_BYTES: u64 = 8 * USUAL_GROUP_BYTES;
@@ -33,14 +33,21 @@ pub(super) struct Folds {
 impl Folds {
     /// `None` if nothing may be folded.
     pub(super) fn new(job: &Job, settings: &Settings, basis: &Basis) -> Result<Option<Self>> {
-        let (Some(form), true) = (basis.delete_form(), settings.flag(&names::REWRITE_FOLDS)?) else { return Ok(None) };
+        let wanted = settings.optional(&names::REWRITE_FOLDS, Settings::flag)?;
+        let Some(form) = basis.delete_form().filter(|_| wanted != Some(false)) else { return Ok(None) };
         let is_recent = |snapshot: &&Snapshot| snapshot.timestamp_ms > job.now_ms - millis(QUIET_DAYS * DAY);
         let mut recent = basis.table.metadata.main_ancestry().into_iter().take_while(is_recent);
         // Java's rewrites count on later equality deletes to stay, and do not look for deletes in a `replace`.
-        if let Some(other) = recent.find(|snapshot| job.mode == Mode::Scheduled && is_another_compactors(snapshot)) {
-            let id = other.snapshot_id;
-            job.report
-                .note("not-folded", format!("another compactor committed snapshot {id}, and may be running again"));
+        let other =
+            recent.find(|snapshot| wanted.is_none() && is_another_compactors(snapshot)).map(|other| other.snapshot_id);
+        if let Some(id) = other {
+            let keys = basis.table.metadata.main_ancestry()[0].summary.get("total-equality-deletes");
+            if keys.is_none_or(|count| count != "0") {
+                let setting = names::REWRITE_FOLDS.name;
+                let reason =
+                    format!("another compactor committed snapshot {id}; once it has stopped, set {setting}=true");
+                job.report.note("not-folded", reason);
+            }
             return Ok(None);
         }
         Ok(Some(Folds { form, target_bytes: basis.delete_target_bytes()? }))

@@ -86,8 +86,7 @@ impl Planner for DataFiles {
 
     fn choose(&self, job: &Job, contents: &Contents, choice: &mut Choice) {
         let (index, order) = (DeleteIndex::of(contents), self.basis.order.as_ref().map(SortOrder::digest));
-        // A group that is redone has met its trigger already.
-        let rules = Rules { is_scheduled: self.rules.is_scheduled && choice.redone.is_none(), ..self.rules.clone() };
+        let rules = &self.rules;
         let mut partitions: HashMap<&Partition, Vec<&Arc<LiveFile>>> = HashMap::new();
         contents.selected().for_each(|file| partitions.entry(&file.entry.partition).or_default().push(file));
         let mut staying = Vec::new();
@@ -102,13 +101,18 @@ impl Planner for DataFiles {
             let assess =
                 |file| self.assess(file, &index, all_rows, order).map_err(|reason| choice.keep(file, reason)).ok();
             let files: Vec<Assessed<'_>> = files.into_iter().filter_map(assess).collect();
-            let (files, others): (Vec<_>, Vec<_>) = files.into_iter().partition(|(file, ..)| {
-                choice.may_take(&old_entry(file, types))
-                    && choice.redone.as_ref().is_none_or(|own| own.contains(&file.path))
-            });
+            let (files, others): (Vec<_>, Vec<_>) = files
+                .into_iter()
+                .partition(|(file, ..)| choice.may_take(&old_entry(file, types)) && choice.is_about(file));
             let candidates: Vec<Candidate> = files.iter().map(|(_, candidate, _)| *candidate).collect();
             let equality_files = files.first().map_or(0, |(oldest, ..)| index.equalities(oldest).files);
-            let (cause, taken) = match rules.judge(&candidates, equality_files, job.now_ms) {
+            let verdict = match &choice.redone {
+                Some(causes) => {
+                    rules.judge_again(&candidates, files.iter().filter_map(|(file, ..)| causes.get(&file.path)).max())
+                }
+                None => rules.judge(&candidates, equality_files, job.now_ms),
+            };
+            let (cause, taken) = match verdict {
                 Verdict::Take(cause, taken) => (Some(cause), taken),
                 Verdict::WaitUntil(time_ms) => {
                     choice.next_due_ms = Some(choice.next_due_ms.map_or(time_ms, |other| other.min(time_ms)));

@@ -106,6 +106,16 @@ impl Rules {
         }
     }
 
+    /// For what is left of groups that writers have overtaken. They have met the trigger of their `cause` already.
+    pub(super) fn judge_again(&self, files: &[Candidate], cause: Option<&Cause>) -> Verdict {
+        let asked = Rules { is_scheduled: false, takes_all: cause == Some(&Cause::Full), ..self.clone() };
+        match (cause, asked.judge(files, 0, 0)) {
+            (Some(cause), Verdict::Take(_, taken)) => Verdict::Take(Cause::Minor.max(*cause), taken),
+            (Some(cause), _) => Verdict::Take(*cause, Vec::new()),
+            (None, _) => Verdict::WaitUntil(i64::MAX),
+        }
+    }
+
     /// Files that one run has left apart stay apart, or a rewrite could trigger the next for ever.
     fn are_worth_merging(&self, files: &[&Candidate]) -> bool {
         let mut sizes: Vec<u64> = files.iter().map(|file| file.size).collect();
@@ -206,6 +216,15 @@ mod tests {
             assert_eq!(rules.judge(&files, 0, 0), Take(Cause::Major, vec![0, 1]));
             assert_eq!(rules.judge(&[file(700), file(10)], 0, 0), NEVER);
         }
+    }
+
+    #[test]
+    fn a_group_is_redone_for_its_first_cause() {
+        let files = [file(700), ours(10, Cause::Minor, 0), file(10)];
+        assert_eq!(SCHEDULED.judge_again(&files, Some(&Cause::Full)), Take(Cause::Full, vec![0, 1, 2]));
+        assert_eq!(SCHEDULED.judge_again(&files, Some(&Cause::Minor)), Take(Cause::Minor, vec![1, 2]));
+        assert_eq!(SCHEDULED.judge_again(&files[..2], Some(&Cause::Minor)), Take(Cause::Minor, vec![]));
+        assert_eq!(SCHEDULED.judge_again(&[], None), NEVER);
     }
 
     #[test]

@@ -8,15 +8,21 @@ use icesweep_lake::manifest::replace::{FileId, LiveFile};
 use icesweep_rows::{self as rows, Carrier, DeleteForm, Limits};
 
 use crate::Result;
-use crate::actions::rewrite::group::{Group, delete_file_of, file_of};
+use crate::actions::rewrite::group::{Group, delete_file_of, file_of, rows_of};
 use crate::actions::rewrite::resources;
 use crate::actions::rewrite::writing::{Writer, on_a_thread};
+
+/// Sorted outputs have to be searched for each new delete. If that takes longer than the writer does to add the next,
+/// it would hold up the other groups for ever.
+const MOST_SEARCHES: u32 = 4;
+const QUICK_SEARCH_BYTES: u64 = 32 << 20;
 
 /// What has been carried over for one group.
 pub(super) struct Carried {
     /// The inputs' position deletes that are accounted for.
     seen: HashSet<FileId>,
     carrier: Option<Carrier>,
+    searches: u32,
     /// For the outputs.
     pub deletes: Vec<Arc<LiveFile>>,
 }
@@ -24,7 +30,7 @@ pub(super) struct Carried {
 impl Carried {
     pub(super) fn nothing_for(group: &Group) -> Self {
         let by_position = group.deletes.iter().filter(|file| file.entry.content == Content::PositionDeletes);
-        Carried { seen: by_position.map(|file| file.id()).collect(), carrier: None, deletes: Vec::new() }
+        Carried { seen: by_position.map(|file| file.id()).collect(), carrier: None, searches: 0, deletes: Vec::new() }
     }
 
     pub(super) fn rows(&self) -> u64 {
@@ -42,6 +48,12 @@ impl Carried {
         if ids == self.seen {
             return Ok(true);
         }
+        if writer.basis.order.is_some() {
+            self.searches += 1;
+            if self.searches > MOST_SEARCHES && group.input_bytes() > QUICK_SEARCH_BYTES {
+                return Ok(false);
+            }
+        }
         let sequence = now.iter().map(|file| file.entry.sequence).fold(group.sequence, i64::max);
         // A vector hides its file's other deletes, so only position delete files simply add up.
         let are_all = !self.seen.is_subset(&ids) || now.iter().any(|file| file.is_vector());
@@ -52,7 +64,9 @@ impl Carried {
         let (basis, store, earlier) =
             (writer.basis.clone(), writer.store(group, Some(form), None), self.carrier.take());
         let Ok(inputs) = group.for_reading(&basis.schema) else { return Ok(false) };
-        let share = resources::reserve_at_once(group.input_bytes(), basis.data.memory_wanted(&inputs, 0));
+        let late_rows = now.iter().fold(0, |sum: u64, file| sum.saturating_add(rows_of(file)));
+        let wanted = basis.data.memory_wanted(&inputs, 0).max(Carrier::memory_wanted(late_rows));
+        let share = resources::reserve_soon(group.input_bytes(), wanted).await;
         let limits = Limits { target_bytes: u64::MAX, memory_bytes: share.bytes, verifies: true, copies: false };
         let outputs = group.outputs.iter().map(|file| file_of(file)).collect();
         let late = now.iter().map(|file| delete_file_of(file)).collect();

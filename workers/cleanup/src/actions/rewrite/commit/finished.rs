@@ -155,7 +155,7 @@ impl Rewrite for Finished<'_> {
                     self.ledger.add(group.outputs.iter().map(|file| new_entry(file, &group.types)));
                 }
                 (Waiting { group, task, .. }, Standing::Overtaken) => {
-                    group.inputs().iter().for_each(|file| self.ledger.note_overtaken(file));
+                    self.ledger.note_overtaken(&group);
                     self.overtaken.insert(task);
                 }
             }

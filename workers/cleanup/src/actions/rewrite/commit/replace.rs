@@ -127,7 +127,7 @@ impl<R: Rewrite> Proposal for Replace<'_, R> {
         for Edit { types, holds_deletes, manifests, removed, added } in edits {
             let bytes: u64 = manifests.iter().fold(0, |sum, listed| sum.saturating_add(listed.size()));
             let wanted = bytes.saturating_mul(MANIFEST_GROWTH).max(added.len() as u64 * 4_096);
-            let share = resources::reserve_at_once(bytes, wanted);
+            let share = resources::reserve_soon(bytes, wanted).await;
             let (snapshot_id, memory_bytes) = (self.snapshot_id, share.bytes);
             let merge = Merge {
                 types,

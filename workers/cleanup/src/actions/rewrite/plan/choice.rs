@@ -1,6 +1,6 @@
 //! Reads a table, and has an action choose its groups.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use icesweep_lake::Table;
@@ -10,6 +10,7 @@ use icesweep_settings::Settings;
 use super::contents::Contents;
 use crate::actions::rewrite::basis::{Basis, Method, Terms};
 use crate::actions::rewrite::group::Group;
+use crate::actions::rewrite::origin::Cause;
 use crate::execute::SavedPlan;
 use crate::journal::Entry;
 use crate::journal::keep_reason::KeepReason;
@@ -40,15 +41,22 @@ pub(crate) struct Choice {
     pub time_ms: i64,
     /// Of the snapshot that is planned from.
     pub sequence: i64,
-    /// Set if groups are planned again: the paths of their files.
-    pub redone: Option<HashSet<String>>,
+    /// Set if groups are planned again: the paths of their files, and why each was taken.
+    pub redone: Option<HashMap<String, Cause>>,
     pub plan: Plan,
     pub saved: Option<Arc<SavedPlan>>,
 }
 
 impl Choice {
     pub(crate) fn keep(&mut self, file: &LiveFile, reason: KeepReason) {
-        self.plan.keep(reason, file.entry.size);
+        if self.is_about(file) {
+            self.plan.keep(reason, file.entry.size);
+        }
+    }
+
+    /// False for a file that an earlier round has dealt with.
+    pub(crate) fn is_about(&self, file: &LiveFile) -> bool {
+        self.redone.as_ref().is_none_or(|own| own.contains_key(&file.path))
     }
 
     /// False if the saved plan lacks the file.

@@ -1,20 +1,26 @@
 //! Commits the tasks that have finished, in one snapshot.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Instant;
 
+use icesweep_lake::Place;
+use icesweep_lake::manifest::replace::LiveFile;
 use icesweep_settings::names;
 
 use super::stored::{TaskResult, decode, encode, restore_basis};
 use crate::actions::maintenance::Context;
 use crate::actions::rewrite::commit::finished::Finished;
 use crate::actions::rewrite::commit::replace::{self, Rewrite};
+use crate::actions::rewrite::group::Group;
 use crate::actions::rewrite::ledger::Ledger;
 use crate::actions::rewrite::plan::contents::Contents;
 use crate::actions::rewrite::writing::Writer;
 use crate::execute::outputs;
 use crate::journal::tasks::{Standing, Tasks};
 use crate::{Error, Job, Result};
+
+const LOOKUPS_AT_ONCE: usize = 1_000;
 
 pub(crate) fn of_earlier_attempt(job: &Job) -> Option<&dyn Tasks> {
     job.journal.tasks().filter(|tasks| tasks.is_split())
@@ -50,6 +56,14 @@ pub(crate) async fn commit_finished(
             ledger.absorb(result.ledger);
             reserved.push((number, result.reserved));
         }
+        // They may have waited for days, and another tool's sweep would have taken them for orphans.
+        let spoiled = spoiled_files(job, groups.iter().flat_map(|(group, _)| &group.outputs)).await?;
+        let is_spoiled =
+            |(group, _): &mut (Group, i32)| group.outputs.iter().any(|file| spoiled.contains(&file.entry.place));
+        for (group, number) in groups.extract_if(.., is_spoiled) {
+            ledger.note_overtaken(&group);
+            incomplete.insert(number);
+        }
         let mut finished = Finished::new(&writer, (context.saved.as_deref(), &mut ledger), Contents::default(), groups);
         let mut entries = Vec::new();
         if !reserved.is_empty() && finished.rebase(job, &guarded.table).await? {
@@ -70,4 +84,16 @@ pub(crate) async fn commit_finished(
     }
     let faults = failure.into_iter().chain(ledger.failed_files.first().cloned()).map(Error::Refused).collect();
     Ok((ledger, faults))
+}
+
+/// Those that are missing, or have another size than they were written with.
+async fn spoiled_files(job: &Job, files: impl Iterator<Item = &Arc<LiveFile>>) -> Result<HashSet<Place>> {
+    let (files, mut spoiled) = (Vec::from_iter(files), HashSet::new());
+    for files in files.chunks(LOOKUPS_AT_ONCE) {
+        let stats = job.storage.stat(files.iter().map(|file| file.entry.place.clone()).collect()).await?;
+        let wrong = files.iter().zip(stats).filter(|(file, stat)| stat.is_none_or(|stat| stat.size != file.file_size));
+        spoiled.extend(wrong.map(|(file, _)| file.entry.place.clone()));
+        job.report.advance(0);
+    }
+    Ok(spoiled)
 }
