@@ -46,7 +46,7 @@ def throttled(workers: list[Daemon]) -> Iterator[None]:
 def run(bench: Bench, folder: Path) -> Iterator[Row]:
     files, each = bench.scaled(1_600, least=8), bench.scaled(15_000, least=20)
     # A table of 100 tasks, at a thirty-second of the usual sizes.
-    size = str(bench.scaled(4 << 20, least=4_096))
+    size = str(bench.scaled(4 << 20, least=16_384))
     table = table_of_events(
         folder, files, each, {"write.target-file-size-bytes": size, "self-optimizing.max-task-size-bytes": size}
     )

@@ -67,7 +67,7 @@ impl Planner for DataFiles {
             full_interval_ms: settings.signed_millis(&names::FULL_INTERVAL)?,
             full_takes_all: settings.flag(&names::FULL_TAKES_ALL)?,
             takes_all: settings.flag(&names::REWRITE_ALL)?,
-            sorts_large_files: strategy_and_order(settings)? != (None, None),
+            sorts_all: strategy_and_order(settings)? != (None, None),
             folds: folds.is_some(),
             is_scheduled: job.mode == Mode::Scheduled,
         };

@@ -31,8 +31,9 @@ pub(super) struct Rules {
     pub full_interval_ms: i64,
     pub full_takes_all: bool,
     pub takes_all: bool,
-    /// Only if a sort is asked for by name: few writers record that their files are in the table's order.
-    pub sorts_large_files: bool,
+    /// Also large files, and those that were given another order. Only if a sort is asked for by name: few writers record
+    /// that their files are in the table's order.
+    pub sorts_all: bool,
     pub folds: bool,
     /// A run that is asked for waits for no count or interval.
     pub is_scheduled: bool,
@@ -56,7 +57,9 @@ impl Rules {
             file.has_deletes
                 && (self.major_ratio == 0.0 || file.deleted_rows as f64 > self.major_ratio * file.rows as f64)
         };
-        let needs_sort = |file: &Candidate| file.is_unsorted && (self.sorts_large_files || is_small(file));
+        let has_no_order = |file: &Candidate| file.origin.is_none_or(|origin| origin.order.is_none());
+        let needs_sort =
+            |file: &Candidate| file.is_unsorted && (self.sorts_all || (is_small(file) && has_no_order(file)));
         let is_major = |file: &Candidate| is_small(file) || is_worn(file) || needs_sort(file);
         let is_foreign = |file: &Candidate| origin::is_foreign(file.origin, self.target_bytes);
         let those = |wanted: &dyn Fn(&Candidate) -> bool| files.iter().filter(|file| wanted(file)).collect::<Vec<_>>();
@@ -161,7 +164,7 @@ mod tests {
         full_interval_ms: -1,
         full_takes_all: true,
         takes_all: false,
-        sorts_large_files: false,
+        sorts_all: false,
         folds: true,
         is_scheduled: true,
     };
@@ -212,7 +215,7 @@ mod tests {
     fn large_files_are_sorted_only_if_that_is_asked_for_by_name() {
         let files = [700, 10].map(|size| Candidate { is_unsorted: true, ..file(size) });
         assert_eq!([ASKED, SCHEDULED].map(|rules| rules.judge(&files, 0, 0)), [Take(Cause::Major, vec![1]), NEVER]);
-        for rules in [ASKED, SCHEDULED].map(|rules| Rules { sorts_large_files: true, ..rules }) {
+        for rules in [ASKED, SCHEDULED].map(|rules| Rules { sorts_all: true, ..rules }) {
             assert_eq!(rules.judge(&files, 0, 0), Take(Cause::Major, vec![0, 1]));
             assert_eq!(rules.judge(&[file(700), file(10)], 0, 0), NEVER);
         }
