@@ -39,6 +39,7 @@ def test_equality_deletes_go_and_the_large_files_stay(spark, cli, version):
     assert sum(entry.file["record_count"] for entry in replaced.deletes) == 4
     summary = cli.processes()[0]["summary"]
     assert [summary[key] for key in ("input-data-files(read-only)", "input-equality-delete-files")] == ["3", "2"]
+    assert summary["result"].endswith("the equality deletes of 3 data files")
     assert_idle(cli, spark)
     # Again, with an upsert of a row that was upserted before. The delete files do not pile up.
     writer.commit(writer.equality_deletes([5, 6]), writer.data([5, 6]))

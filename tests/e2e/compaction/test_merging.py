@@ -9,7 +9,7 @@ import pytest
 
 from harness.compaction import ALL_FILES, REWRITE_DATA, REWRITES, assert_no_leftovers, replaced_by
 from harness.dated_tables import head_of, read_ids
-from harness.engines import read_with_duckdb
+from harness.engines import connect_duckdb, read_with_duckdb
 from harness.product import serve
 from harness.tables import SCHEMA, files_below, local, rows
 from harness.tamper import edit_metadata, overwrite
@@ -224,3 +224,17 @@ def test_only_their_own_settings_turn_the_rewrites_on_and_a_schedule_then_goes_i
         wait_for("the schedules to go idle", are_idle)
         assert read_ids(table) == list(range(60))
         assert metrics(server.http_address)['rewrite_files_total{action="rewrite-data-files",side="input"}'] == 5
+
+
+def test_a_filter_on_the_footers_bounds_still_finds_a_nan(lake, cli):
+    table = lake.catalog.create_table("db.t", pa.schema([("x", pa.float64()), ("y", pa.float32())]))
+    for values in ([1.0, float("nan"), None], [2.0]):
+        table.append(pa.table([values, values], schema=table.schema().as_arrow()))
+    lake.register(cli)
+
+    cli.run(REWRITE_DATA, TABLE)
+
+    with connect_duckdb() as connection:
+        [file] = files_of(table)
+        assert connection.sql(f"SELECT count(*) FROM '{file}' WHERE x > 5 AND y > 5").fetchall() == [(1,)]
+    assert pq.read_metadata(file).row_group(0).column(0).statistics.null_count == 1

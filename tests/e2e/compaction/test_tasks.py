@@ -81,7 +81,7 @@ def test_workers_share_the_tasks_and_a_killed_one_costs_only_its_own(s3_lake, cl
             lambda: not {"WAITING", "RUNNING"} & {s for p, s in states(cli, process_id).items() if p != "c"},
         )
         process = wait_for("a commit", lambda: (one := cli.process(process_id))["status"] == "RUNNING" and one)
-        assert process["progress"] == {"stage": "running tasks", "done": "11", "total": "12"}
+        assert process["progress"] == {"stage": "tasks done", "done": "11", "total": "12"}
         assert "part=c" in cli("process", "show", process_id).stdout and read_ids(table) == IDS
         workers[process["tasks"][2]["workerId"]].kill()
         node.kill()

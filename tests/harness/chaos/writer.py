@@ -14,7 +14,7 @@ from typing import Self
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyiceberg.catalog.sql import SqlCatalog
-from pyiceberg.exceptions import CommitFailedException
+from pyiceberg.exceptions import CommitFailedException, ValidationException
 from pyiceberg.table import Table
 
 from harness.dated_tables import delete_first_rows
@@ -120,8 +120,8 @@ def write(catalog: SqlCatalog, names: list[str], rng: random.Random) -> Ledger:
     for turn, name in enumerate(itertools.cycle(names)):
         table = catalog.load_table(f"db.{name}")
         is_new = not table.snapshots()
-        # An expiry can win the race to commit, which leaves real orphans.
-        with suppress(CommitFailedException):
+        # An expiry or a rewrite can win the race to commit, which leaves real orphans.
+        with suppress(CommitFailedException, ValidationException):
             commit(table, list(range(turn * 9, turn * 9 + 9)), not is_new and rng.random() < 0.15, ledger)
         # A rewrite and then an expiry can take the file that it has chosen.
         with suppress(CommitFailedException, FileNotFoundError):

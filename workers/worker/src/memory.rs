@@ -15,7 +15,7 @@ pub struct MemoryOptions {
     /// The memory within which a worker's rewrites must stay, at least 256MiB. [default: the cgroup's limit, or 2GiB]
     #[arg(long, global = true, env = "ICESWEEP_MEMORY_LIMIT", value_name = "SIZE", value_parser = parse)]
     memory_limit: Option<u64>,
-    /// A folder for the rows of sorts that do not fit in that memory. [default: TMPDIR, or /tmp]
+    /// A folder for the rows of sorts that do not fit in that memory. It is made if need be. [default: TMPDIR, or /tmp]
     #[arg(long, global = true, env = "ICESWEEP_SPILL_DIR", value_name = "DIR")]
     spill_dir: Option<PathBuf>,
 }

@@ -35,8 +35,9 @@ pub(super) struct Disk<'a> {
 
 impl Disk<'_> {
     pub(super) fn write(self, rows: impl FnOnce(&Sink<'_>) -> Result<()> + Send) -> Result<File> {
-        let file = std::fs::create_dir_all(self.folder).and_then(|()| tempfile::tempfile_in(self.folder));
-        let mut file = file.map_err(|cause| self.failed(cause))?;
+        // If that fails, the next error says better why.
+        let _ = std::fs::create_dir_all(self.folder);
+        let mut file = tempfile::tempfile_in(self.folder).map_err(|cause| self.failed(cause))?;
         let gather = |send: &dyn Fn(_) -> Result<()>| {
             rows(&|batches, places| {
                 let mut start = 0;

@@ -9,6 +9,7 @@ use arrow_array::ArrayRef;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, compute_leaves};
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
+use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use rayon::prelude::*;
 
@@ -27,6 +28,8 @@ pub(super) struct OpenFile<'a> {
     /// Of the row group in memory, one for each leaf.
     writers: Vec<ArrowColumnWriter>,
     tallies: Vec<Tally>,
+    /// Of the row group in memory.
+    buffered_tallies: Vec<Tally>,
     pub buffered_rows: u64,
 }
 
@@ -47,15 +50,17 @@ impl<'a> OpenFile<'a> {
         let (path, upload) = store.create()?;
         let file =
             SerializedFileWriter::new(Sink(upload), format.parquet.clone(), format.writer_properties(&[]).into())?;
-        let (tallies, copied) = (format.leaves.iter().map(|_| Tally::default()).collect(), BTreeMap::new());
-        Ok(OpenFile { format, path, file, has_page_indexes, copied, writers: Vec::new(), tallies, buffered_rows: 0 })
+        let (copied, writers, buffered_tallies, buffered_rows) = Default::default();
+        let tallies = empty_tallies(format);
+        Ok(OpenFile { format, path, file, has_page_indexes, copied, writers, tallies, buffered_tallies, buffered_rows })
     }
 
     pub(super) fn write(&mut self, columns: &[ArrayRef], properties: &Arc<WriterProperties>) -> Result<()> {
         if self.writers.is_empty() {
             self.writers = self.format.column_writers(properties.clone())?;
+            self.buffered_tallies = empty_tallies(self.format);
         }
-        let (mut writers, mut tallies, mut tasks) = (&mut self.writers[..], &mut self.tallies[..], Vec::new());
+        let (mut writers, mut tallies, mut tasks) = (&mut self.writers[..], &mut self.buffered_tallies[..], Vec::new());
         for ((field, arrow_field), array) in self.format.fields.iter().zip(self.format.arrow.fields()).zip(columns) {
             let (own_writers, own_tallies);
             (own_writers, writers) = writers.split_at_mut(metrics::leaf_count(field));
@@ -93,24 +98,32 @@ impl<'a> OpenFile<'a> {
         let chunks = std::mem::take(&mut self.writers).into_par_iter().map(ArrowColumnWriter::close);
         let chunks: Vec<_> = chunks.collect::<Result<_, ParquetError>>()?;
         let mut group = self.file.next_row_group()?;
-        chunks.into_iter().try_for_each(|chunk| append(chunk, &mut group, self.has_page_indexes))?;
+        let tallies = std::mem::take(&mut self.buffered_tallies);
+        for (chunk, tally) in chunks.into_iter().zip(&tallies) {
+            append(chunk, tally, &mut group, self.has_page_indexes)?;
+        }
         group.close()?;
+        self.absorb(tallies);
         Ok(())
     }
 
     pub(super) fn copy(&mut self, copied: CopiedRowGroup) -> Result<()> {
         self.end_row_group()?;
         self.copied.insert(self.file.flushed_row_groups().len(), copied.encoded);
-        self.tallies.iter_mut().zip(copied.tallies).for_each(|(tally, more)| tally.absorb(more));
         let mut group = self.file.next_row_group()?;
         copied.file.with_chunks(copied.index, |source| {
-            Ok(copied.chunks.into_iter().try_for_each(|chunk| match chunk {
+            Ok(copied.chunks.into_iter().zip(&copied.tallies).try_for_each(|(chunk, tally)| match chunk {
                 Chunk::Stored(stored) => group.append_column(source, *stored),
-                Chunk::Encoded(writer) => append(writer.close()?, &mut group, self.has_page_indexes),
+                Chunk::Encoded(writer) => append(writer.close()?, tally, &mut group, self.has_page_indexes),
             })?)
         })?;
         group.close()?;
+        self.absorb(copied.tallies);
         Ok(())
+    }
+
+    fn absorb(&mut self, of_row_group: Vec<Tally>) {
+        self.tallies.iter_mut().zip(of_row_group).for_each(|(tally, more)| tally.absorb(more));
     }
 
     pub(super) fn finish(mut self) -> Result<Written> {
@@ -135,13 +148,28 @@ impl<'a> OpenFile<'a> {
 
 fn append(
     mut chunk: ArrowColumnChunk,
+    tally: &Tally,
     group: &mut SerializedRowGroupWriter<'_, Sink>,
     has_page_indexes: bool,
 ) -> Result<(), ParquetError> {
+    let close = chunk.close_mut();
     if !has_page_indexes {
-        (chunk.close_mut().column_index, chunk.close_mut().offset_index) = (None, None);
+        (close.column_index, close.offset_index) = (None, None);
+    }
+    // The library's bounds leave NaN out. Engines that take it for the greatest number would pass over such rows.
+    if let Some(statistics) = close.metadata.statistics().filter(|_| tally.has_nans()) {
+        let unbounded = match statistics {
+            Statistics::Float(own) => Statistics::float(None, None, None, own.null_count_opt(), false),
+            other => Statistics::double(None, None, None, other.null_count_opt(), false),
+        };
+        close.metadata = close.metadata.clone().into_builder().set_statistics(unbounded).build()?;
+        close.column_index = None;
     }
     chunk.append_to_row_group(group)
+}
+
+fn empty_tallies(format: &Format) -> Vec<Tally> {
+    format.leaves.iter().map(|_| Tally::default()).collect()
 }
 
 fn estimated_bytes(writers: &[ArrowColumnWriter]) -> u64 {

@@ -103,6 +103,10 @@ impl Tally {
         tally
     }
 
+    pub(super) fn has_nans(&self) -> bool {
+        self.nans > 0
+    }
+
     pub(super) fn absorb(&mut self, other: Tally) {
         self.kind = self.kind.or(other.kind);
         (self.values, self.nulls, self.nans) =

@@ -64,8 +64,7 @@ async fn describe(db: &Db, rows: Vec<process::Model>) -> Result<Vec<Process>> {
     for row in rows.iter().filter(|row| row.is_rewrite() && !status_of(row).is_finished()) {
         if tasks::split_of(&db.pool, row.process_id).await?.is_some() {
             let TaskCounts { all, open, .. } = tasks::counts(&db.pool, row.process_id).await?;
-            of_tasks
-                .insert(row.process_id, Progress { stage: "running tasks".to_owned(), done: all - open, total: all });
+            of_tasks.insert(row.process_id, Progress { stage: "tasks done".to_owned(), done: all - open, total: all });
         }
     }
     let progress = |process_id: i64| {

@@ -104,7 +104,9 @@ impl Ledger {
         job.report.note_list("partitions", named.map(|(label, sides)| format!("{label}: {}", sides.text())));
         let done =
             if self.has_commits() { format!("{verb} {}", self.all().text()) } else { "nothing to rewrite".to_owned() };
-        let folded = (self.folded > 0).then(|| format!(", with the equality deletes of {} more folded", self.folded));
+        let files = if self.folded == 1 { "file" } else { "files" };
+        let folded = format!(", delete files included, to fold the equality deletes of {} data {files}", self.folded);
+        let folded = Some(folded).filter(|_| self.folded > 0);
         let kept = self.kept.iter().map(|(reason, tally)| format!("; kept {} ({})", tally.files, reason.name()));
         job.report.note("result", [done].into_iter().chain(folded).chain(kept).collect::<String>());
     }

@@ -231,7 +231,7 @@ impl<'a> Writer<'a> {
                 .into(),
             rows::Error::Mismatch(problem) => Error::Mismatch(problem),
             spill @ rows::Error::Spill { .. } => Error::Refused(format!(
-                "{spill}; give the worker a --spill-dir with more room, or sort less at once with {}",
+                "{spill}; give the worker a --spill-dir that it can write to and that has room, or sort less at once with {}",
                 names::TASK_SIZE.name
             )),
             other => Error::Refused(other.to_string()),

@@ -4,7 +4,7 @@ mod folds;
 mod triggers;
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use icesweep_lake::manifest::Partition;
@@ -89,7 +89,7 @@ impl Planner for DataFiles {
         let rules = &self.rules;
         let mut partitions: HashMap<&Partition, Vec<&Arc<LiveFile>>> = HashMap::new();
         contents.selected().for_each(|file| partitions.entry(&file.entry.partition).or_default().push(file));
-        let mut staying = Vec::new();
+        let (mut staying, mut with_few_deletes) = (Vec::new(), Vec::new());
         for (partition, mut files) in partitions {
             let Some(types) = contents.types.get(&partition.spec_id) else {
                 files.iter().for_each(|file| choice.keep(file, KeepReason::UnknownSpec));
@@ -120,9 +120,7 @@ impl Planner for DataFiles {
                 }
             };
             let left = files.iter().enumerate().filter(|(at, _)| taken.binary_search(at).is_err()).map(|(_, one)| one);
-            for (file, ..) in left.clone().filter(|(_, candidate, _)| candidate.has_deletes) {
-                choice.keep(file, KeepReason::FewDeletes);
-            }
+            with_few_deletes.extend(left.clone().filter(|(_, one, _)| one.has_deletes).map(|(file, ..)| *file));
             if cause.is_some() || !rules.is_scheduled {
                 staying.extend(left.chain(&others).map(|(file, ..)| *file));
             }
@@ -143,6 +141,9 @@ impl Planner for DataFiles {
         if let Some(folds) = &self.folds {
             folds.add_groups(staying, contents, &index, choice);
         }
+        let folded: HashSet<_> = choice.groups.iter().flat_map(|group| &group.data).map(Arc::as_ptr).collect();
+        with_few_deletes.retain(|file| !folded.contains(&Arc::as_ptr(file)));
+        with_few_deletes.into_iter().for_each(|file| choice.keep(file, KeepReason::FewDeletes));
     }
 }
 

@@ -36,9 +36,13 @@ pub(crate) async fn commit_finished(
     let (guarded, mut standing) = (&context.guarded, tasks.read().await?);
     let failure = standing.failure.take();
     let goes_on = guarded.settings.flag(&names::PARTIAL_COMMIT)?;
-    if let Some(reason) = failure.clone().filter(|_| !goes_on).or(guarded.reason_not_to_commit()) {
+    if let Some(reason) = failure.clone().filter(|_| !goes_on) {
         tasks.cancel().await?;
         return outputs::recover(job, guarded).await.and(Err(Error::Refused(reason)));
+    }
+    // A writer's commit looks like that while it is on its way, so the tasks are kept for a retry.
+    if let Some(reason) = guarded.reason_not_to_commit() {
+        return Err(Error::TableMoved(Box::new(Error::Refused(reason))));
     }
     let (basis, types) = restore_basis(guarded.table.clone(), &standing.split.terms)?;
     let (writer, mut ledger): (_, Ledger) = (Writer::new(job, basis), decode(&standing.split.ledger)?);
