@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bench.options import Bench
-from bench.report import Row, judged
+from bench.report import Row, judged, timed
 from bench.small_files import SmallFiles, events
 from bench.timing import time_run
+from bench.wide_table import WideTable
 from harness.compaction import ALL_FILES, REWRITE_DATA
 from harness.s3_lake import set_flags
 from harness.tables import local
@@ -20,6 +21,7 @@ def run(bench: Bench, folder: Path) -> Iterator[Row]:
     yield many_equality_deletes(bench, folder / "keys")
     yield from long_strings(bench, folder / "strings")
     yield from many_bytes(bench, folder / "bytes")
+    yield large_plan(bench, folder / "plan")
 
 
 def rewrite(name: str, table: SmallFiles, rows_left: int, *flags: str, limit_mib: int = 512) -> Row:
@@ -67,3 +69,11 @@ def many_bytes(bench: Bench, folder: Path) -> Iterator[Row]:
     yield rewrite(f"{name}, encoded anew", table, copies * count, *set_flags(ALL_FILES))
     order = "--set=rewrite-data-files.sort-order=country, account"
     yield rewrite(f"{name}, sorted as one group", table, copies * count, order, limit_mib=1_024)
+
+
+def large_plan(bench: Bench, folder: Path) -> Row:
+    """The limit does not cover it."""
+    table = WideTable(bench)
+    timing = time_run(folder, REWRITE_DATA, table.folder, "--dry-run", *set_flags(ALL_FILES))
+    assert timing.json()["summary"]["files-planned"] == str(table.entries), timing.output
+    return timed(f"Plan a rewrite of {table.entries:,} files", timing)

@@ -14,8 +14,8 @@ from harness.spark import MERGE_ON_READ
 # Spark stores `id` as required, since it can never be null. So that column has to be encoded anew.
 COLUMNS = "id bigint, text string, x double, price decimal(30,2), inner struct<n: int, tags: array<string>>"
 ROWS = """
-    SELECT id, concat(repeat('z', 80), md5(string(nullif(id, 1)))), IF(id % 9 = 0, double('NaN'), nullif(id, 1)), -id / 4,
-        IF(id % 5 = 0, NULL, struct(int(id), array('a', NULL)))
+    SELECT id, concat(repeat('z', 80), md5(string(nullif(id, 1)))), IF(id % 9 = 0, double('NaN'), nullif(id, 1)),
+        -id / 4, IF(id % 5 = 0, NULL, struct(int(id), array('a', NULL)))
     FROM range({}, {})"""
 
 
