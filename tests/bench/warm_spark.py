@@ -61,14 +61,16 @@ def serve() -> None:
     session = SparkSession.builder.config(map=dict(options)).getOrCreate()
     for number, line in enumerate(sys.stdin):
         properties, statement = json.loads(line)
-        # A new catalog each time, so that nothing is cached.
-        catalog = f"spark.sql.catalog.lake{number}"
+        # A new catalog each time, so that nothing is cached. A JDBC catalog finds its tables by its own name.
+        lake = "lake" if properties["type"] == "jdbc" else f"lake{number}"
+        catalog = f"spark.sql.catalog.{lake}"
         session.conf.set(catalog, "org.apache.iceberg.spark.SparkCatalog")
+        session.conf.set(f"{catalog}.cache-enabled", lake != "lake")
         for name, value in properties.items():
             session.conf.set(f"{catalog}.{name}", value)
         start = time.perf_counter()
         try:
-            session.sql(statement.format(lake=f"lake{number}")).collect()
+            session.sql(statement.format(lake=lake)).collect()
             print(time.perf_counter() - start, flush=True)
         except (Py4JJavaError, PySparkException) as error:
             print(json.dumps(str(error)[:2_000]), flush=True)

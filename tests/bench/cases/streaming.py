@@ -1,5 +1,6 @@
 """Two tables each get a commit of upserts every second, for ten minutes, and are compacted every 10 seconds."""
 
+import sys
 import threading
 import time
 from collections import Counter
@@ -35,7 +36,8 @@ def stream(bench: Bench, folder: Path, database: Database) -> Iterator[Row]:
     """The folder's name says who compacts."""
     seconds, keys, each = bench.scaled(600, least=4), bench.scaled(2_000_000, least=100), bench.scaled(500, least=5)
     uri = f"jdbc:postgresql://{HOST}:{database.server.port}/{database.name}?user={database.server.login}"
-    catalog, failures = {"type": "jdbc", "uri": uri, "warehouse": str(folder / "warehouse")}, Counter[str]()
+    catalog = {"type": "jdbc", "uri": uri, "warehouse": str(folder / "warehouse"), "jdbc.schema-version": "V1"}
+    failures = Counter[str]()
     with Spark(catalog) as spark:
         spark.sql("CREATE NAMESPACE lake.db")
         writers = [Upserts(spark, name, keys, name == "by_position", PROPERTIES) for name in TABLES]
@@ -77,10 +79,12 @@ def stream(bench: Bench, folder: Path, database: Database) -> Iterator[Row]:
 def by_icesweep(folder: Path, database: Database, failures: Counter[str]) -> Iterator[None]:
     with serve(folder / "data-dir", folder / "serve.log", f"--discovery-interval={INTERVAL // 2}s") as server:
         server.cli("catalog", "add", "lake", "--type=sql", "--uri", database.url)
-        schedule = ["rewrite-data-files.enabled=true", f"rewrite-data-files.interval={INTERVAL}s"]
-        server.cli("policy", "set", "lake.db.*", *schedule)
+        for action in ("rewrite-data-files", "rewrite-position-delete-files"):
+            server.cli("policy", "set", "lake.db.*", f"{action}.enabled=true", f"{action}.interval={INTERVAL}s")
         yield
-        failures.update(process["table"].rpartition(".")[2] for process in server.cli.processes("--status=FAILED"))
+        for process in server.cli.processes("--status=FAILED"):
+            print(process, file=sys.stderr)
+            failures[process["table"].rpartition(".")[2]] += 1
 
 
 @contextmanager
