@@ -368,3 +368,23 @@ def test_a_catalog_can_limit_the_rate(limited, s3_lake, proxy, cli):
     assert not orphans & s3_lake.bucket.keys() and len(times) > 2 * rate
     # A second's worth may go at once. This too is a lower bound.
     assert max(times) - start >= len(times) / rate - 1
+
+
+@pytest.mark.parametrize("early_reads", [1, 2, 3])
+def test_a_version_that_its_writer_finishes_between_two_reads_stops_nothing(
+    s3_lake, table, proxy, orphans, cli, early_reads
+):
+    """A disk shows a file while it is being written. This one is of a commit that loses its race."""
+    name = "00099-lost.metadata.json"
+    s3_lake.bucket.put(f"{table.location()}/metadata/{name}", table.refresh().metadata.model_dump_json().encode())
+
+    def unfinished(request):
+        response = proxy.forward(request)
+        response.body = response.body[:-9] + b" " * 9
+        return response
+
+    proxy.rule = first(early_reads, lambda request: request.method == "GET" and name in request.path, unfinished)
+
+    sweep(cli)
+
+    assert not orphans & s3_lake.bucket.keys()

@@ -114,15 +114,22 @@ async fn as_divergent(
     lineage: &HashSet<Place>,
     refusal: &mut Refusal,
 ) -> Result<Option<DivergentMetadata>> {
-    let version = match table.read_other_version(file).await {
+    let mut read = table.read_other_version(file).await;
+    if let Err(lake::Error::Corrupt { .. }) = read {
+        read = match Identity::is_cut_short(table.storage.as_ref(), file).await {
+            Ok(true) => return Ok(None),
+            // On a disk, its writer may have finished it since.
+            Ok(false) => table.read_other_version(file).await,
+            Err(error) => Err(error),
+        };
+    }
+    let version = match read {
         Ok(version) => version,
         Err(lake::Error::Corrupt { problem, .. }) => {
-            if !Identity::is_cut_short(table.storage.as_ref(), file).await? {
-                refusal.add(format!(
-                    "{file} is a recent version of this table that its catalog does not know, and what it needs cannot \
-                     be read ({problem}); move it away if nothing uses it"
-                ));
-            }
+            refusal.add(format!(
+                "{file} is a recent version of this table that its catalog does not know, and what it needs cannot be \
+                 read ({problem}); move it away if nothing uses it"
+            ));
             return Ok(None);
         }
         Err(error) if error.missing_file().is_some() => return Ok(None),
